@@ -1,0 +1,1 @@
+"""A distributed sample-list data reader for MPI clusters."""

@@ -1,0 +1,94 @@
+"""The config, frozen and typed. Paths are absolute by the time that they are here, bar `spill_dir`."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**64)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class FieldSpec(Section):
+    """Where a field's values are, and what is done to them, in the order of these keys."""
+
+    path: str | None = None  # a dataset or an .npz key; "table/x" is a compound's member; "g/*" is each child of g
+    exclude: tuple[str, ...] = ()  # glob patterns for children that "g/*" leaves out
+    pack: tuple["FieldSpec", ...] = ()  # in place of a path: these, flattened and joined
+    span: tuple[int | None, int | None] | None = None  # keep [start:stop] of the flattened values
+    dtype: str | None = None
+    shape: tuple[int, ...] | None = None  # one axis may be -1
+    scale: float | tuple[float, ...] | None = None  # a list runs along the last axis
+    bias: float | tuple[float, ...] | None = None
+    transpose: tuple[int, ...] | None = None
+
+
+class TransformSpec(Section):
+    """A transform as written. The transforms package checks its name and arguments."""
+
+    name: str
+    args: dict[str, Any] = Field(default_factory=dict)
+    where: str = ""  # "file:line", for messages
+    folder: str = ""  # what a relative path among the arguments is relative to
+
+
+class Reader(Section):
+    name: Literal["image", "hdf5", "numpy", "video", "detection", "dataset"]
+    role: str = "train"
+    where: str = ""  # "file:line", for messages
+    shuffle: bool = False  # the loader makes it true for train
+    mini_batch_size: PositiveInt | None = None  # the loader copies down whichever the top level has
+    batch_size_per_rank: PositiveInt | None = None
+    last_batch: Literal["short", "drop", "pad"] | None = None
+
+    sample_list: str | None = None
+    data_filename: str | None = None
+    data_filedir: str | None = None
+    data_file_pattern: str | None = None  # with data_filedir, in place of a list: the sorted glob
+    label_filename: str | None = None
+    label_prefix: str | None = None
+    num_labels: PositiveInt | None = None
+
+    fraction_of_data_to_use: Fraction | None = None
+    absolute_sample_count: PositiveInt | None = None
+    validation_fraction: Fraction = 0
+    tournament_fraction: Fraction = 0
+    split_seed: Seed | None = 0  # None keeps list order: a subset is the head, and splits are its tail
+    split_by: Literal["sample", "file"] = "sample"  # the loader makes it file for video
+    max_bad_samples: NonNegativeInt = 0
+
+    sample: Literal["row", "file", "group"] | None = None
+    fields: dict[str, FieldSpec] | None = None
+    unpack: bool = True
+
+    new_length: PositiveInt = 16
+    frame_stride: PositiveInt = 1
+    short_clip: Literal["error", "loop"] = "error"
+    label_map_file: str | None = None
+
+    transforms: tuple[TransformSpec, ...] = ()
+    validation_transforms: tuple[TransformSpec, ...] | None = None
+
+
+class DataStore(Section):
+    exchange: Literal["auto", "allgather", "direct"] = "auto"
+    max_mem: ByteSize | None = None
+    spill_dir: str | None = None  # its variables expand on each node
+    hold: Literal["auto", "encoded", "decoded"] = "auto"
+    copies: Literal[1, "node"] = 1
+
+
+class Config(Section):
+    """What stands under `data_reader`."""
+
+    reader: tuple[Reader, ...]
+    seed: Seed = 0
+    device: str = "auto"
+    threads: PositiveInt | None = None
+    ranks_per_replica: PositiveInt = 1
+    stall_timeout: PositiveFloat = 600
+    run_record: str | None = None  # where rank 0 saves the run record
+    data_store: DataStore = Field(default_factory=DataStore)

@@ -1,0 +1,53 @@
+"""A sample list as it was written, before any data file is opened."""
+
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from hpcreader.core.strings import Strings
+
+
+@dataclass(frozen=True)
+class Members:
+    """The sample names that a multi-sample list gives for each of its files."""
+
+    names: Strings
+    starts: np.ndarray  # int64: entry e has names[starts[e]:starts[e + 1]]
+    included: np.ndarray  # int64: how many samples the list says each entry yields
+    exclude: bool  # the names are those to leave out
+
+    def of(self, entry: int) -> list[str]:
+        return [self.names[i] for i in range(self.starts[entry], self.starts[entry + 1])]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Entries in file order. Each array has one item an entry."""
+
+    origin: str  # the list's path, or the pattern that matched the files
+    prefix: str  # the absolute folder that entries are relative to
+    entries: Strings  # as written
+    lines: np.ndarray  # uint32, from 1; 0 where there is no list file
+    rooted: bool = False  # a leading "/" is still below the prefix, as in lists with a header
+    sample: Literal["file", "group"] | None = None  # what the header says that a sample is
+    label_file: str | None = None  # the header's label line, as an absolute path
+    labels: np.ndarray | None = None  # int64, where the entries' own lines carry them
+    members: Members | None = None
+    first_frames: np.ndarray | None = None  # video, int64: `start` as written; -1 where the line has none
+    first_use: np.ndarray | None = None  # video, int64: the first entry that names the same video
+    annotations: Strings | None = None  # detection: each image's annotation file, as written
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    def resolve(self, name: str) -> str:
+        return os.path.join(self.prefix, name.lstrip("/") if self.rooted else name)
+
+    def path(self, entry: int) -> str:
+        return self.resolve(self.entries[entry])
+
+    def where(self, entry: int) -> str:
+        line = self.lines[entry]
+        return f"{self.origin}:{line}" if line else self.origin

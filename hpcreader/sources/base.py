@@ -1,0 +1,77 @@
+"""What a format must provide. Sources are called from several threads at once.
+
+A source raises `DamagedSample` for bad content, lets `OSError` through for a failed read, and raises `DataError` or
+`ConfigError` for the rest. Its caller adds the list line, the file, the sample and the rank to the message.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcreader.config.model import Reader
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.fields import Columns, Fields, Sample
+from hpcreader.core.listing import Listing
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What one entry's file holds."""
+
+    count: int
+    fields: Fields  # may be empty if the count is 0
+    groups: list[str] | None = None  # its samples' names, where a sample is a group
+    grain: int = 1  # rows in a compressed chunk
+    exact: bool = True  # False if `fields` comes from only some of its samples
+
+
+class Source:
+    """Making one opens no data file."""
+
+    def __init__(self, reader: Reader, listing: Listing) -> None:
+        self.reader = reader
+        self.listing = listing
+
+
+class ArraySource(Source, ABC):
+    """Files of arrays, read many samples at a time."""
+
+    @abstractmethod
+    def index(self, entry: int) -> Contents:
+        """Look at the file's metadata alone."""
+
+    @abstractmethod
+    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+        """Put these samples of the entry (int64, ascending, distinct) in `out`, with the catalog's types.
+
+        A fixed field's column is a C-contiguous array to fill; a ragged one's is a list to append to. Raises
+        `WiderFields` if a sample does not fit a catalog that is not exact.
+        """
+
+    @abstractmethod
+    def close(self) -> None:
+        """Let go of open files. A later call opens them again."""
+
+
+class MediaSource(Source, ABC):
+    """Files that are decoded one at a time. Each entry is one sample; a video can serve several entries."""
+
+    #: What `cut` returns, with `None` for every length that only the files can tell.
+    fields: Fields
+
+    @abstractmethod
+    def load(self, entry: int) -> Sample:
+        """All the I/O: the entry's files, still encoded."""
+
+    @abstractmethod
+    def decode(self, encoded: Sample) -> Sample:
+        """The whole image or video. It may add arrays to `encoded` that make a later `extract` quicker."""
+
+    def cut(self, decoded: Sample, entry: int, draw: float | None) -> Sample:
+        """The entry's part of `decoded`, as views. `draw`, in [0, 1), places a random clip; None takes the middle."""
+        return decoded
+
+    def extract(self, encoded: Sample, entry: int, draw: float | None) -> Sample:
+        """The same bytes as decoding and cutting."""
+        return self.cut(self.decode(encoded), entry, draw)
