@@ -1,15 +1,28 @@
 """The config, frozen and typed. Paths are absolute by the time that they are here, bar `spill_dir`."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt
+import numpy as np
+from pydantic import (
+    BaseModel,
+    ByteSize,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_serializer,
+    field_validator,
+)
+from pydantic_core import to_jsonable_python
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class FieldSpec(Section):
@@ -25,6 +38,29 @@ class FieldSpec(Section):
     bias: float | tuple[float, ...] | None = None
     transpose: tuple[int, ...] | None = None
 
+    @field_validator("dtype")
+    @classmethod
+    def _numeric(cls, name: str | None) -> str | None:
+        if name is None:
+            return None
+        if name not in np.sctypeDict or np.dtype(name).kind not in "biufc":
+            raise ValueError("should be a NumPy number type, such as float32, int64 or uint8")
+        return np.dtype(name).name
+
+    @field_validator("shape")
+    @classmethod
+    def _one_free_axis(cls, shape: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        if shape and [length for length in shape if length < 1] not in ([], [-1]):
+            raise ValueError("should be positive lengths, of which one may be -1")
+        return shape
+
+    @field_validator("transpose")
+    @classmethod
+    def _permutation(cls, axes: tuple[int, ...] | None) -> tuple[int, ...] | None:
+        if axes and sorted(axes) != list(range(len(axes))):
+            raise ValueError("should name each axis of a sample once, counting from 0")
+        return axes
+
 
 class TransformSpec(Section):
     """A transform as written. The transforms package checks its name and arguments."""
@@ -33,6 +69,17 @@ class TransformSpec(Section):
     args: dict[str, Any] = Field(default_factory=dict)
     where: str = ""  # "file:line", for messages
     folder: str = ""  # what a relative path among the arguments is relative to
+
+    @field_serializer("args", when_used="json")
+    def _as_json(self, args: dict[str, Any]) -> Any:
+        return to_jsonable_python(args, fallback=_describe)
+
+
+def _describe(value: Any) -> Any:
+    """What JSON can say of an object in a dict config: a function becomes the name that imports it."""
+    if hasattr(value, "__qualname__"):
+        return f"{value.__module__}:{value.__qualname__}"
+    return value.tolist() if hasattr(value, "tolist") else f"<{type(value).__qualname__}>"
 
 
 class Reader(Section):
@@ -80,6 +127,21 @@ class DataStore(Section):
     hold: Literal["auto", "encoded", "decoded"] = "auto"
     copies: Literal[1, "node"] = 1
 
+    @field_validator("max_mem", mode="before")
+    @classmethod
+    def _slurm_units(cls, size: Any) -> Any:
+        """Slurm's `200G` is 200 GiB."""
+        if not isinstance(size, str):
+            return size
+        if not re.fullmatch(r"\d{1,20}(\.\d+)? ?([kmgtp]i?b|[kmgtpb])?", size, re.IGNORECASE):
+            raise ValueError("should be a size, such as 200GiB")
+        return f"{size}iB" if size[-1].lower() in "kmgtp" else size
+
+    @field_validator("copies", mode="before")
+    @classmethod
+    def _one(cls, copies: Any) -> Any:
+        return 1 if copies == "1" else copies
+
 
 class Config(Section):
     """What stands under `data_reader`."""
@@ -92,3 +154,10 @@ class Config(Section):
     stall_timeout: PositiveFloat = 600
     run_record: str | None = None  # where rank 0 saves the run record
     data_store: DataStore = Field(default_factory=DataStore)
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
+            raise ValueError("should be auto, cpu, cuda or cuda:N")
+        return device

@@ -1,0 +1,45 @@
+"""The keys that users write: the model's, and those that the loader resolves."""
+
+from typing import Literal
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from hpcreader.config.model import Config, DataStore, Reader, Section
+
+
+class Shared(Section):
+    """Top-level keys that only serve to complete the readers."""
+
+    mini_batch_size: PositiveInt | None = None
+    batch_size_per_rank: PositiveInt | None = None
+    last_batch: Literal["short", "drop", "pad"] | None = None
+    trainer: NonNegativeInt | None = None
+
+
+class PerTrainer(Section):
+    sample_list_per_trainer: bool = False
+
+
+BATCH_SIZES = ("mini_batch_size", "batch_size_per_rank")
+SUBSETS = ("fraction_of_data_to_use", "absolute_sample_count")
+SCHEMAS = ("data_schema_filename", "experiment_schema_filename")
+METADATA = "data_set_metadata_filename"
+LISTS = ("sample_list", "data_filename", "data_file_pattern")
+PATHS = ("sample_list", "data_filename", "data_filedir", "label_filename", "label_map_file", *SCHEMAS, METADATA)
+
+TOP_KEYS = {*Config.model_fields, *Shared.model_fields}
+STORE_KEYS = set(DataStore.model_fields)
+READER_KEYS = {*Reader.model_fields, *PerTrainer.model_fields, *SCHEMAS, METADATA} - {"where"}
+
+_FILES = {*LISTS, "data_filedir", "sample_list_per_trainer", "num_labels", "split_by"}
+_LABELS = {"label_filename", "label_prefix"}
+_OWN_KEYS = {
+    "image": _FILES | _LABELS,
+    "hdf5": _FILES | _LABELS | {"sample", "fields", "unpack", *SCHEMAS, METADATA},
+    "numpy": _FILES | _LABELS | {"sample", "fields"},
+    "video": _FILES | _LABELS | {"new_length", "frame_stride", "short_clip"},
+    "detection": _FILES | {"label_map_file"},
+    "dataset": set(),
+}
+#: For each kind of reader, the keys that only other kinds use.
+FOREIGN_KEYS = {name: set().union(*_OWN_KEYS.values()) - own for name, own in _OWN_KEYS.items()}

@@ -1,0 +1,95 @@
+"""From a file or a dict, and overrides, to the config."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from hpcreader.config import keys
+from hpcreader.config.model import Config, DataStore, Reader
+from hpcreader.config.overrides import Overrides, apply_overrides
+from hpcreader.config.paths import anchor_path, resolve_path
+from hpcreader.config.readers import build_reader
+from hpcreader.config.tree import Budget, Faults, Text, Tree, key_in, read_text
+from hpcreader.config.validate import known_keys, validate
+from hpcreader.config.yaml_text import parse_yaml
+from hpcreader.core.errors import ConfigError, unknown
+
+
+def load_config(
+    source: str | os.PathLike[str] | Mapping[str, Any],
+    overrides: Overrides | None = None,
+    *,
+    trainer: int | None = None,
+) -> Config:
+    """Read YAML, an LBANN prototext, a Caffe net or a dict. One `ConfigError` has all the faults, a line each.
+
+    `trainer` names the list of a reader with `sample_list_per_trainer`, unless the config has a `trainer` key.
+    """
+    faults = Faults()
+    with faults.catching():
+        top = _read(source, faults)
+        apply_overrides(top, overrides or (), faults)
+        config = _build(top, trainer, faults)
+    faults.raise_any()
+    return config
+
+
+def _read(source: object, faults: Faults) -> Tree:
+    """What stands under `data_reader`."""
+    if isinstance(source, Mapping):
+        name, tree = "config", Budget().copy(source, "config")
+    elif isinstance(source, str | os.PathLike):
+        name = os.fsdecode(source)
+        tree = parse_yaml(read_text(name), name, faults)
+    else:
+        raise ConfigError(f"a config is a file's path or a dict, not {type(source).__name__}")
+    if isinstance(tree, dict) and "data_reader" in tree:
+        for key in tree:
+            if key in keys.TOP_KEYS:
+                faults.add(key, f'"{key}" belongs under "data_reader"')
+            elif key != "data_reader":
+                faults.add(key, unknown("key", key, ["data_reader"]))
+        tree = tree["data_reader"]
+    if not isinstance(tree, dict) or not tree:
+        raise ConfigError(f'{name}: should hold "data_reader", with a list of readers under its key "reader"')
+    return tree
+
+
+def _build(written: Tree, trainer: int | None, faults: Faults) -> Config:
+    top = known_keys(written, keys.TOP_KEYS | {"data_reader"}, "data_reader", faults)
+    if "data_reader" in top:
+        faults.add(key_in(top, "data_reader"), '"data_reader" is inside itself')
+    shared = validate(keys.Shared, top if "trainer" in top else top | {"trainer": trainer}, faults)
+    if all(key in top for key in keys.BATCH_SIZES):
+        faults.add(
+            key_in(top, "mini_batch_size"), '"mini_batch_size" and "batch_size_per_rank" are both given: keep one'
+        )
+
+    entries = top.get("reader")
+    if not isinstance(entries, list) or not entries:
+        at = key_in(top, "reader") if "reader" in top else written
+        faults.add(at, '"reader" should be a list of readers: start each with "- name: ..."')
+        entries = []
+    readers = [reader for entry in entries if (reader := build_reader(entry, top, shared, faults))]
+    _check_roles(readers, faults)
+
+    store = known_keys(top.get("data_store", {}), keys.STORE_KEYS, "data_store", faults, key_in(top, "data_store"))
+    for tree, key, resolve in ((top, "run_record", resolve_path), (store, "spill_dir", anchor_path)):
+        if key in tree:
+            with faults.catching(key_in(tree, key)):
+                tree[key] = resolve(tree.pop(key))
+    return validate(Config, top | {"reader": readers, "data_store": validate(DataStore, store, faults)}, faults)
+
+
+def _check_roles(readers: list[Reader], faults: Faults) -> None:
+    makers: dict[str, str] = {}
+    for reader in readers:
+        made = [(reader.role, "the reader")]
+        made += [("validate", '"validation_fraction"')] if reader.validation_fraction else []
+        made += [("tournament", '"tournament_fraction"')] if reader.tournament_fraction else []
+        for role, maker in made:
+            if role in makers:
+                faults.add(
+                    Text("", reader.where), f'the role "{role}" is made twice: by {maker} here, and {makers[role]}'
+                )
+            makers.setdefault(role, f"by {maker} at {reader.where}")

@@ -1,0 +1,105 @@
+"""One entry of `reader`: its paths resolved, its defaults filled in and its contradictions refused."""
+
+import os
+from collections.abc import Iterator
+
+from hpcreader.config import keys
+from hpcreader.config.field_specs import field_specs
+from hpcreader.config.model import Reader
+from hpcreader.config.paths import resolve_path
+from hpcreader.config.transform_specs import transform_specs
+from hpcreader.config.tree import Faults, Tree, key_in, where_is
+from hpcreader.config.validate import known_keys, validate
+from hpcreader.core.errors import unknown
+
+_ROLES = ("train", "validate", "test", "tournament")
+
+
+def build_reader(written: object, top: Tree, shared: keys.Shared, faults: Faults) -> Reader | None:
+    tree = known_keys(written, keys.READER_KEYS, "reader", faults, key_in(top, "reader"))
+    if not isinstance(written, dict):
+        return None
+    name = _kind(tree, written, faults)
+    if name:
+        for at, message in _contradictions(name, tree, top):
+            faults.add(key_in(tree, at) if at else written, message)
+    _resolve_paths(tree, shared.trainer, faults)
+    if "fields" in tree:
+        tree["fields"] = field_specs(tree["fields"], key_in(tree, "fields"), faults)
+    for key in ("transforms", "validation_transforms"):
+        if key in tree:
+            tree[key] = transform_specs(tree[key], key_in(tree, key), faults)
+    if str(tree.get("role")).lower() in _ROLES:
+        tree["role"] = tree["role"].lower()
+
+    defaults: Tree = {"shuffle": tree.get("role", "train") == "train", "last_batch": shared.last_batch}
+    if name == "video":
+        defaults["split_by"] = "file"
+    if tree.keys().isdisjoint(keys.BATCH_SIZES):
+        defaults |= {key: getattr(shared, key) for key in keys.BATCH_SIZES}
+    tree |= {key: value for key, value in defaults.items() if key not in tree}
+    reader = validate(Reader, tree | {"name": name or "image", "where": where_is(tree.get("name") or written)}, faults)
+    for at, message in _impossible_values(reader):
+        faults.add(key_in(tree, at), message)
+    return reader
+
+
+def _kind(tree: Tree, written: Tree, faults: Faults) -> str | None:
+    name = str(tree.get("name", "")).lower()
+    name = "image" if name == "imagenet" else name
+    if name in keys.FOREIGN_KEYS:
+        return name
+    known = keys.FOREIGN_KEYS.keys() - {"dataset"}
+    if "name" in tree:
+        faults.add(key_in(tree, "name"), unknown("reader", str(tree["name"]), known))
+    else:
+        faults.add(written, f'the reader needs a "name": one of {", ".join(sorted(known))}')
+    return None
+
+
+def _contradictions(name: str, tree: Tree, top: Tree) -> Iterator[tuple[str | None, str]]:
+    for key in tree:
+        if key in keys.FOREIGN_KEYS[name]:
+            yield key, f'"{key}" has no meaning for the {name} reader: remove it'
+    for first, second in (keys.BATCH_SIZES, keys.SUBSETS, ("sample_list", "data_file_pattern")):
+        if first in tree and second in tree:
+            yield second, f'"{first}" and "{second}" are both given: keep one'
+    if not any(key in tree or key in top for key in keys.BATCH_SIZES):
+        yield None, 'the reader has no batch size: give "mini_batch_size" or "batch_size_per_rank", here or by --set'
+    if name != "dataset" and tree.keys().isdisjoint(keys.LISTS):
+        yield None, 'the reader has no samples: give "sample_list", "data_filename" or "data_file_pattern"'
+    if "data_file_pattern" in tree and "data_filedir" not in tree:
+        yield "data_file_pattern", '"data_file_pattern" needs "data_filedir", the folder to look in'
+    if "validation_transforms" in tree and tree.keys().isdisjoint(("validation_fraction", "tournament_fraction")):
+        yield "validation_transforms", '"validation_transforms" needs "validation_fraction"'
+
+
+def _impossible_values(reader: Reader) -> Iterator[tuple[str, str]]:
+    if reader.fraction_of_data_to_use == 0:
+        yield "fraction_of_data_to_use", '"fraction_of_data_to_use" is 0, which leaves no sample'
+    if reader.validation_fraction + reader.tournament_fraction >= 1:
+        key = "validation_fraction" if reader.validation_fraction else "tournament_fraction"
+        yield key, f'"{key}" leaves no sample for the role "{reader.role}"'
+    if reader.name == "numpy" and reader.sample == "group":
+        yield "sample", 'NumPy files have no groups: "sample" should be row or file'
+    if not reader.role:
+        yield "role", '"role" is empty'
+
+
+def _resolve_paths(tree: Tree, trainer: int | None, faults: Faults) -> None:
+    for key in [key for key in tree if key in keys.PATHS]:
+        path = None
+        with faults.catching(key):
+            path = resolve_path(tree[key])
+        tree[key] = path
+    if validate(keys.PerTrainer, tree, faults).sample_list_per_trainer:
+        at = key_in(tree, "sample_list_per_trainer")
+        if "sample_list" not in tree:
+            faults.add(at, '"sample_list_per_trainer" needs "sample_list"')
+        elif trainer is None:
+            faults.add(
+                at, '"sample_list_per_trainer" needs this trainer\'s number: give "trainer", as in --set trainer=0'
+            )
+        elif tree["sample_list"]:
+            folder, name = os.path.split(tree["sample_list"])
+            tree["sample_list"] = os.path.join(folder, f"t{trainer}_{name}")
