@@ -23,6 +23,11 @@ class Strings:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    @property
+    def lengths(self) -> np.ndarray:
+        """In bytes."""
+        return np.diff(self.offsets)
+
     def __getitem__(self, index: int) -> str:
         start, stop = self.offsets[index : index + 2]
         return self.text[start:stop].tobytes().decode(errors="surrogateescape")

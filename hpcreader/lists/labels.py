@@ -1,0 +1,135 @@
+"""Labels, joined to samples by name."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcreader.config.model import Reader
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.errors import ListError
+from hpcreader.core.strings import Strings
+from hpcreader.lists.entries import parse_entries
+from hpcreader.lists.faults import Faults, quoted
+from hpcreader.lists.matching import first_equal
+from hpcreader.lists.names import clip_names, plain_names, sample_names
+from hpcreader.lists.packed import concatenate, ends_with, release_scratch
+from hpcreader.lists.reading import config_error, label_source
+from hpcreader.lists.text import read_lines
+
+
+@dataclass(frozen=True)
+class LabelLines:
+    path: str
+    names: Strings
+    labels: np.ndarray
+    numbers: np.ndarray
+
+    def where(self, line: int) -> str:
+        return f"{self.path}:{self.numbers[line]}"
+
+
+def read_labels(reader: Reader, catalog: Catalog) -> np.ndarray | None:
+    """Each sample's label, or None if nothing gives labels. One `ListError` reports all the faults."""
+    listing = catalog.listing
+    path = label_source(reader, listing)
+    if path is None and listing.labels is None:
+        return None
+    if reader.name == "detection" or "label" in catalog.fields:
+        raise config_error(
+            reader, f'"label" would come both from the data files and from {path or listing.origin}: drop one of them'
+        )
+    faults = Faults()
+    if path in (None, listing.origin):
+        if listing.labels is None:
+            raise ListError(f"{path}: is named as the label file, but its lines have no labels")
+        source = LabelLines(listing.origin, listing.entries, listing.labels, listing.lines)
+        chosen = _per_sample(catalog, np.arange(len(listing)))
+    else:
+        source = _read_label_file(reader, str(path), faults)
+        chosen = _join(reader, catalog, source, faults)
+    if reader.num_labels:
+        _check_range(source, chosen, reader.num_labels, faults)
+    faults.raise_if_any()
+    labels = source.labels[chosen]
+    del source
+    release_scratch()
+    return labels
+
+
+def _read_label_file(reader: Reader, path: str, faults: Faults) -> LabelLines:
+    lines = read_lines(path)
+    if not len(lines):
+        raise ListError(f"{path}: the label file is empty")
+    entries = parse_entries(reader.name, lines, faults)
+    entries.require_labels(lines, faults)
+    if not entries.labelled.any():
+        faults.raise_if_any()
+    names = entries.names if entries.first_frames is None else clip_names(entries.names, entries.first_frames)
+    return LabelLines(path, names, entries.labels, lines.numbers)
+
+
+def _join(reader: Reader, catalog: Catalog, source: LabelLines, faults: Faults) -> np.ndarray:
+    """The line that labels each sample, by its own name or its entry's; -1 if there is none."""
+    listing, count = catalog.listing, len(source.names)
+    keys = plain_names(source.names, listing, reader.label_prefix)
+    entries = plain_names(listing.entries, listing, reader.label_prefix)
+    has_parts = catalog.starts is not None or catalog.groups is not None or listing.first_frames is not None
+    samples = [sample_names(catalog, entries)] if has_parts and ord(":") in keys.text else []
+    first = first_equal(concatenate(keys, entries, *samples))
+    first[first >= count] = -1
+    earliest, by_entry, by_sample = np.split(first, [count, count + len(entries)])
+    by_entry = _per_sample(catalog, by_entry)
+
+    def conflict(line: int, other: int) -> str:
+        return (
+            f"{source.where(line)}: {quoted(source.names[line])} has the label {source.labels[line]}, "
+            f"but line {source.numbers[other]} gives it {source.labels[other]}"
+        )
+
+    differs = source.labels != source.labels[earliest]
+    if differs.any():
+        used = _used(count, by_entry) | _used(count, by_sample)
+        faults.add_each(differs & used[earliest], lambda i: conflict(i, earliest[i]))
+    chosen = by_entry
+    if samples:
+        clash = (by_sample >= 0) & (by_entry >= 0) & (source.labels[by_sample] != source.labels[by_entry])
+        faults.add_each(clash, lambda i: conflict(by_sample[i], by_entry[i]))
+        chosen = np.where(by_sample >= 0, by_sample, by_entry)
+    _report_missing(catalog, source, entries, chosen < 0, faults)
+    return chosen
+
+
+def _report_missing(
+    catalog: Catalog, source: LabelLines, entries: Strings, missing: np.ndarray, faults: Faults
+) -> None:
+    def describe(sample: int) -> str:
+        ids = np.array([sample])
+        entry, name = int(catalog.locate(ids)[0][0]), catalog.names(ids)[0]
+        message = f"{catalog.listing.where(entry)}: {quoted(name)} has no label in {source.path}"
+        for ending in entries[entry], entries[entry] + name.removeprefix(catalog.listing.entries[entry]):
+            near = np.flatnonzero(ends_with(source.names, "/" + ending.lstrip("/")))
+            if len(near) and (front := source.names[near[0]].removesuffix(ending.lstrip("/"))):
+                return f'{message}; if line {source.numbers[near[0]]} there is meant, set label_prefix: "{front}"'
+        return message
+
+    faults.add_each(missing, describe)
+
+
+def _check_range(source: LabelLines, chosen: np.ndarray, num_labels: int, faults: Faults) -> None:
+    outside = (source.labels < 0) | (source.labels >= num_labels)
+    if outside.any():
+        faults.add_each(
+            outside & _used(len(outside), chosen),
+            lambda i: (
+                f"{source.where(i)}: {quoted(source.names[i])} has the label {source.labels[i]}, "
+                f"but num_labels allows 0 to {num_labels - 1}"
+            ),
+        )
+
+
+def _used(count: int, chosen: np.ndarray) -> np.ndarray:
+    return np.bincount(chosen[chosen >= 0], minlength=count) > 0
+
+
+def _per_sample(catalog: Catalog, per_entry: np.ndarray) -> np.ndarray:
+    return per_entry if catalog.starts is None else np.repeat(per_entry, np.diff(catalog.starts))

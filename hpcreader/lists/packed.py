@@ -1,0 +1,106 @@
+"""Operations on millions of strings at a time."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from hpcreader.core.strings import Strings
+
+MAX_DIGITS = 18  # so that any number fits an int64
+
+
+def to_arrow(strings: Strings) -> pa.LargeBinaryArray:
+    buffers = [None, pa.py_buffer(strings.offsets), pa.py_buffer(strings.text)]
+    return pa.Array.from_buffers(pa.large_binary(), len(strings), buffers)
+
+
+def from_arrow(array: pa.Array) -> Strings:
+    if not len(array):
+        return Strings.of([])
+    _, offsets, text = array.buffers()
+    bounds = np.frombuffer(offsets, np.int64, len(array) + 1)
+    return Strings(np.frombuffer(text, np.uint8, bounds[-1]), bounds)
+
+
+def truth(array: pa.BooleanArray) -> np.ndarray:
+    return array.to_numpy(zero_copy_only=False)
+
+
+def take(strings: Strings, indices: np.ndarray) -> Strings:
+    return from_arrow(pc.take(to_arrow(strings), _integers(indices)))
+
+
+def cut(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Strings:
+    """These pieces of the text, which must be in order and not overlap."""
+    bounds = np.zeros(2 * len(starts) + 1, np.int64)
+    bounds[1::2], bounds[2::2] = starts, stops
+    return take(Strings(text, bounds), np.arange(1, len(bounds), 2))
+
+
+def concatenate(*parts: Strings) -> Strings:
+    return from_arrow(pa.concat_arrays([to_arrow(part) for part in parts]))
+
+
+def join(separator: str, *columns: Strings | np.ndarray) -> Strings:
+    """Row by row, with integers written in decimal."""
+    arrays = [to_arrow(column if isinstance(column, Strings) else decimal(column)) for column in columns]
+    return from_arrow(pc.binary_join_element_wise(*arrays, _scalar(separator)))
+
+
+def choose(condition: np.ndarray, chosen: Strings, otherwise: Strings) -> Strings:
+    return take(concatenate(otherwise, chosen), np.arange(len(chosen)) + len(chosen) * condition)
+
+
+def decimal(numbers: np.ndarray, widths: np.ndarray | None = None) -> Strings:
+    """Padded with zeros to at least these widths."""
+    text = pc.cast(_integers(numbers), pa.large_string())
+    if widths is None:
+        return from_arrow(text)
+    padded = from_arrow(pc.ascii_lpad(text, MAX_DIGITS, "0"))
+    stops = padded.offsets[1:]
+    return cut(padded.text, stops - np.maximum(widths, from_arrow(text).lengths), stops)
+
+
+def equals(strings: Strings, text: str) -> np.ndarray:
+    return truth(pc.equal(to_arrow(strings), _scalar(text)))
+
+
+def ends_with(strings: Strings, suffix: str) -> np.ndarray:
+    return truth(pc.ends_with(to_arrow(strings), _encoded(suffix)))
+
+
+def matches(strings: Strings, pattern: str) -> np.ndarray:
+    return truth(pc.match_substring_regex(to_arrow(strings), pattern))
+
+
+def without_prefix(strings: Strings, prefixes: Iterable[str]) -> Strings:
+    """Each string less the first of these prefixes that it has."""
+    starts, stops = strings.offsets[:-1], strings.offsets[1:]
+    if not len(strings.text):
+        return strings
+    initials = strings.text.take(starts, mode="clip")
+    dropped = np.zeros(len(strings), np.int32)
+    for prefix in map(_encoded, prefixes):
+        if (initials == prefix[0]).any():
+            dropped[truth(pc.starts_with(to_arrow(strings), prefix)) & (dropped == 0)] = len(prefix)
+    return cut(strings.text, starts + dropped, stops) if dropped.any() else strings
+
+
+def release_scratch() -> None:
+    """Arrow's allocator would otherwise keep what it has freed for the whole job."""
+    pa.default_memory_pool().release_unused()
+
+
+def _integers(values: np.ndarray) -> pa.Int64Array:
+    # pa.array would import pandas, where it is installed.
+    return pa.Array.from_buffers(pa.int64(), len(values), [None, pa.py_buffer(np.ascontiguousarray(values, np.int64))])
+
+
+def _scalar(text: str) -> pa.Scalar:
+    return to_arrow(Strings.of([text]))[0]
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")

@@ -1,0 +1,155 @@
+"""From a reader's config to its listing."""
+
+import glob
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from hpcreader.config.model import Reader
+from hpcreader.core.errors import ConfigError, ListError
+from hpcreader.core.listing import Listing, Members
+from hpcreader.core.strings import Strings
+from hpcreader.lists.entries import ARRAY_SUFFIXES, parse_entries
+from hpcreader.lists.faults import Faults, quoted
+from hpcreader.lists.header import parse_header
+from hpcreader.lists.matching import first_equal
+from hpcreader.lists.members import parse_members
+from hpcreader.lists.names import plain_names
+from hpcreader.lists.packed import join, release_scratch, without_prefix
+from hpcreader.lists.text import read_lines
+
+ARRAY_READERS = ("hdf5", "numpy")
+
+
+def read_listing(reader: Reader) -> Listing:
+    """The reader's entries, in order. One `ListError` reports all the faults of the list."""
+    if reader.sample_list:
+        listing = _read_list(reader, reader.sample_list)
+    elif reader.data_file_pattern:
+        listing = _match_pattern(reader, reader.data_file_pattern)
+    elif reader.data_filename and names_data_file(reader):
+        folder, name = os.path.split(os.path.abspath(reader.data_filename))
+        listing = _of_files(reader, reader.data_filename, folder, [name])
+    elif reader.data_filename:
+        listing = _read_list(reader, reader.data_filename)
+    else:
+        raise config_error(reader, "the reader needs a sample_list, a data_filename or a data_file_pattern")
+    release_scratch()
+    return listing
+
+
+def names_data_file(reader: Reader) -> bool:
+    """Whether `data_filename` is the data itself."""
+    return reader.name in ARRAY_READERS and (reader.data_filename or "").lower().endswith(ARRAY_SUFFIXES)
+
+
+def config_error(reader: Reader, message: str) -> ConfigError:
+    return ConfigError(f"{reader.where}: {message}" if reader.where else message)
+
+
+def _match_pattern(reader: Reader, pattern: str) -> Listing:
+    if not reader.data_filedir:
+        raise config_error(reader, "data_file_pattern needs data_filedir, the folder to look in")
+    if reader.name == "detection":
+        raise config_error(reader, 'the detection reader needs a list of "image annotation" lines, not a pattern')
+    folder, pattern = os.path.abspath(reader.data_filedir), pattern.lstrip("/")
+    origin = os.path.join(folder, pattern)
+    names = sorted(set(glob.glob(pattern, root_dir=folder, recursive=True)))
+    if not names:
+        raise ListError(f"{origin}: no file matches")
+    return _of_files(reader, origin, folder, names)
+
+
+def _of_files(reader: Reader, origin: str, folder: str, names: list[str]) -> Listing:
+    listing = Listing(origin, folder, Strings.of(names), np.zeros(len(names), np.uint32))
+    if reader.name == "video":
+        return replace(listing, first_frames=np.full(len(names), -1), first_use=np.arange(len(names)))
+    return listing
+
+
+def _read_list(reader: Reader, path: str) -> Listing:
+    lines, faults = read_lines(path), Faults()
+    if not len(lines):
+        raise ListError(f"{path}: the list is empty")
+    header = parse_header(lines, reader.name in ARRAY_READERS, faults)
+    body = header.body if header else lines
+    if not len(body):
+        faults.add(f"{path}: the list has a header but no entries")
+        faults.raise_if_any()
+
+    own_prefix = header.prefix if header else os.path.dirname(os.path.abspath(path))
+    prefix = os.path.abspath(reader.data_filedir or own_prefix)
+    listing = Listing(path, prefix, Strings.of([]), body.numbers)
+    if header:
+        sample = "group" if header.multi_sample else "file"
+        listing = replace(listing, rooted=True, sample=sample, label_file=header.label_file, own_prefix=own_prefix)
+    if header and header.multi_sample:
+        names, members = parse_members(header, lines.where(1), faults)
+        listing = replace(listing, entries=names, members=members)
+    else:
+        entries = parse_entries(reader.name, body, faults)
+        # Words after a name are ignored only where the labels are to come from elsewhere.
+        meant_as_labels = entries.labelled.any() if header else not entries.bare.all()
+        if meant_as_labels and label_source(reader, listing) in (None, path):
+            entries.require_labels(body, faults)
+        listing = replace(
+            listing,
+            entries=entries.names,
+            rooted=listing.rooted or _is_rooted(reader, entries.names[0]),
+            labels=entries.labels if entries.labelled.all() else None,
+            first_frames=entries.first_frames,
+            annotations=entries.annotations,
+        )
+    del lines, body, header
+    first_use = first_equal(plain_names(listing.entries, listing))
+    _report_duplicates(listing, first_use, faults)
+    faults.raise_if_any()
+    return replace(listing, first_use=first_use) if reader.name == "video" else listing
+
+
+def label_source(reader: Reader, listing: Listing) -> str | None:
+    """The label file that takes precedence, or None if there is at most the list's own lines."""
+    if reader.label_filename:
+        return reader.label_filename
+    if reader.data_filename and reader.data_filename != listing.origin:
+        return reader.data_filename
+    path = listing.label_file
+    is_placeholder = listing.sample == "group" and not (path and os.path.isfile(path) and os.path.getsize(path))
+    return None if is_placeholder else path
+
+
+def _is_rooted(reader: Reader, entry: str) -> bool:
+    """Caffe and LBANN paste the folder before each entry, so lists made for them may start every one with "/"."""
+    if not reader.data_filedir or not entry.startswith("/"):
+        return False
+    return not os.path.exists(entry) and os.path.exists(reader.data_filedir + entry)
+
+
+def _report_duplicates(listing: Listing, first_use: np.ndarray, faults: Faults) -> None:
+    frames, members = listing.first_frames, listing.members
+    if members:
+        _report_repeated_members(listing, members, first_use, faults)
+    if members and not members.exclude:
+        return  # a file may give different samples on different lines
+    first = first_use if frames is None else first_equal(join(":", first_use, frames))
+
+    def describe(entry: int) -> str:
+        start = "" if frames is None or frames[entry] < 0 else f":{frames[entry]}"
+        name = quoted(listing.entries[entry] + start)
+        return f"{listing.where(entry)}: {name} is listed twice: it is also on line {listing.lines[first[entry]]}"
+
+    faults.add_each(first != np.arange(len(first)), describe)
+
+
+def _report_repeated_members(listing: Listing, members: Members, first_use: np.ndarray, faults: Faults) -> None:
+    owners = np.repeat(np.arange(len(listing)), np.diff(members.starts))
+    first = first_equal(join(":", first_use[owners], without_prefix(members.names, ["/"])))
+
+    def describe(member: int) -> str:
+        entry, earlier = owners[member], owners[first[member]]
+        name = quoted(f"{listing.entries[entry]}:{members.names[member]}")
+        also = "" if earlier == entry else f": it is also on line {listing.lines[earlier]}"
+        return f"{listing.where(entry)}: {name} is listed twice{also}"
+
+    faults.add_each(first != np.arange(len(first)), describe)
