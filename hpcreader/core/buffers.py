@@ -1,0 +1,53 @@
+"""Memory that is reused, because a fresh array costs a page fault every 4 KiB."""
+
+import math
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+SMALLEST_POOLED = 2**16  # malloc reuses smaller blocks well enough
+MOST_IDLE = 32  # so that a burst, such as a kept epoch that is let go, is given back
+
+
+class BufferPool:
+    """A block comes back by itself when the last view of it is dropped, so a kept batch never changes."""
+
+    def __init__(self, new_block: Callable[[int], np.ndarray] = partial(np.empty, dtype=np.uint8)) -> None:
+        self._new_block = new_block
+        self._idle: list[np.ndarray] = []
+        self._returned: deque[np.ndarray] = deque(maxlen=MOST_IDLE)  # finalizers run anywhere, so they take no lock
+        self._lock = threading.Lock()
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype | type = np.uint8) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size < SMALLEST_POOLED:
+            return np.empty(shape, dtype)
+        block = self._take(size)
+        # Through a memoryview, so that `loan`, and not the block, is the base of every view.
+        loan = np.frombuffer(block.data, np.uint8, size)
+        weakref.finalize(loan, self._returned.append, block).atexit = False
+        return loan.view(dtype).reshape(shape)
+
+    def _take(self, size: int) -> np.ndarray:
+        with self._lock:
+            while self._returned:
+                self._idle.append(self._returned.popleft())
+            del self._idle[:-MOST_IDLE]
+            for index in reversed(range(len(self._idle))):  # the latest is likeliest to be in the CPU's cache
+                if size <= len(self._idle[index]) <= 2 * size:
+                    return self._idle.pop(index)
+            # Sizes that vary must not pile up: the new block replaces one that was just too small.
+            for index, block in enumerate(self._idle):
+                if size // 2 < len(block) < size:
+                    del self._idle[index]
+                    break
+        return self._new_block(size + size // 8)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._idle.clear()
+            self._returned = deque(maxlen=0)

@@ -1,0 +1,74 @@
+"""Subsets and splits: which samples each of a reader's roles has."""
+
+from fractions import Fraction
+
+import numpy as np
+
+from hpcreader.config.model import Reader
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.errors import ConfigError
+from hpcreader.order.keys import derive_key
+from hpcreader.order.permutation import Permutation
+
+
+def select(reader: Reader, catalog: Catalog) -> dict[str, np.ndarray | None]:
+    """Each role's ids, ascending, or None for the whole list. The roles share no sample."""
+    splits = {"validate": reader.validation_fraction, "tournament": reader.tournament_fraction}
+    splits = {role: fraction for role, fraction in splits.items() if fraction}
+    if not splits and reader.absolute_sample_count is None and reader.fraction_of_data_to_use in (None, 1):
+        return {reader.role: None}
+
+    files = _file_numbers(catalog) if reader.split_by == "file" else None
+    units, unit_name = (len(catalog), "samples") if files is None else (int(files.max()) + 1, "files")
+    if reader.absolute_sample_count is None:
+        fraction = reader.fraction_of_data_to_use
+        kept = _shuffled(reader, units, _part(1 if fraction is None else fraction, units))
+    elif reader.absolute_sample_count > len(catalog):
+        raise ConfigError(
+            f"{reader.where}: absolute_sample_count is {reader.absolute_sample_count}, "
+            f"but {catalog.listing.origin} has only {len(catalog)} samples"
+        )
+    elif files is None:
+        kept = _shuffled(reader, units, reader.absolute_sample_count)
+    else:
+        kept, files = _first_samples(_shuffled(reader, units, units), files, reader.absolute_sample_count)
+
+    counts = {role: _part(fraction, len(kept)) for role, fraction in splits.items()}
+    counts = {reader.role: len(kept) - sum(counts.values()), **counts}
+    for role, count in counts.items():
+        if count <= 0:
+            raise ConfigError(
+                f'{reader.where}: the subset and splits leave role "{role}" with none of the {units} {unit_name} '
+                f"in {catalog.listing.origin}"
+            )
+    parts = np.split(kept, np.cumsum(list(counts.values()))[:-1])
+    return {
+        role: np.sort(part) if files is None else np.flatnonzero(np.isin(files, part))
+        for role, part in zip(counts, parts, strict=True)
+    }
+
+
+def _part(fraction: float, whole: int) -> int:
+    """Rounded down from the decimal as written: 0.29 of 100 is 29, where floats would give 28."""
+    return int(Fraction(str(fraction)) * whole)
+
+
+def _shuffled(reader: Reader, units: int, count: int) -> np.ndarray:
+    first = np.arange(count)
+    return first if reader.split_seed is None else Permutation(units, derive_key(reader.split_seed, "split"))(first)
+
+
+def _file_numbers(catalog: Catalog) -> np.ndarray:
+    """Each sample's file, numbering in list order those that have samples."""
+    entries, _ = catalog.locate(np.arange(len(catalog)))
+    first_use = catalog.listing.first_use
+    return np.unique(entries if first_use is None else first_use[entries], return_inverse=True)[1]
+
+
+def _first_samples(shuffled: np.ndarray, files: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first files that hold `count` samples, and `files` with the last one's surplus struck out."""
+    totals = np.cumsum(np.bincount(files)[shuffled])
+    last = int(np.searchsorted(totals, count))
+    surplus = np.flatnonzero(files == shuffled[last])[::-1][: totals[last] - count]
+    files[surplus] = -1
+    return shuffled[: last + 1], files

@@ -1,0 +1,59 @@
+"""How an epoch's positions are cut into steps, and each step into ranks' shares."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Steps:
+    """With 10 samples, a batch size of 4 and 3 ranks:
+
+    position  0 1 2 3 | 4 5 6 7 | 8 9
+    rank      0 0 1 2 | 0 0 1 2 | 0 1
+    """
+
+    samples: int
+    batch_size: int
+    ranks: int
+    last_batch: str | None = None
+
+    def __len__(self) -> int:
+        return self.samples // self.batch_size if self.last_batch == "drop" else -(-self.samples // self.batch_size)
+
+    @property
+    def end(self) -> int:
+        """The position after the epoch's last."""
+        return len(self) * self.batch_size if self.last_batch in ("drop", "pad") else self.samples
+
+    @property
+    def smallest(self) -> int:
+        return self.end - (len(self) - 1) * self.batch_size
+
+    def after(self, start: int, count: int) -> int:
+        """The position `count` steps on from `start`, at most the epoch's end.
+
+        A state saved under another batch size starts inside a step. The rest of that step is then a step of its own,
+        unless that would leave a rank with nothing: then it joins the next.
+        """
+        step = start // self.batch_size
+        if start % self.batch_size and (step + 1) * self.batch_size - start < self.ranks:
+            step += 1
+        return min((step + count) * self.batch_size, self.end)
+
+    def edges(self, start: int, count: int) -> np.ndarray:
+        """Where up to `count` steps from `start` begin, and where the last ends."""
+        stop = self.after(start, count)
+        return np.concatenate([[start], np.arange(self.after(start, 1), stop, self.batch_size), [stop]])
+
+    def shares(self, edges: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """The first position and the length of the rank's share of each step, as `numpy.array_split` cuts."""
+        each, extra = np.divmod(np.diff(edges), self.ranks)
+        return edges[:-1] + rank * each + np.minimum(rank, extra), each + (rank < extra)
+
+    def place(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The step and the rank that each position falls to."""
+        steps, offsets = np.divmod(positions, self.batch_size)
+        each, extra = np.divmod(np.minimum(self.batch_size, self.end - steps * self.batch_size), self.ranks)
+        among_longer = offsets < extra * (each + 1)
+        return steps, np.where(among_longer, offsets // (each + 1), (offsets - extra) // np.maximum(each, 1))
