@@ -1,0 +1,7 @@
+from hpcreader.transforms.color import Adjustment, brightness
+
+
+class AdjustBrightness(Adjustment):
+    """Multiplies by `factor`."""
+
+    adjust = staticmethod(brightness)

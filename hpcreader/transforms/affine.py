@@ -1,0 +1,68 @@
+"""Transforms of the form x * scale + bias. Those that end a pipeline are fused and left to the batch."""
+
+from abc import abstractmethod
+from dataclasses import replace
+
+import numpy as np
+
+from hpcreader.core.errors import ConfigError, DataError
+from hpcreader.core.fields import Field, Fields, Sample
+from hpcreader.transforms.base import Transform
+from hpcreader.transforms.batch import apply_affine
+from hpcreader.transforms.targets import Targets, Values
+
+Coefficients = tuple[np.ndarray, np.ndarray]
+
+#: The top of the 0..1 scale, with room for a 1 / 255 that was typed with few digits.
+UNIT = 1.03
+
+
+class Affine(Transform):
+    @abstractmethod
+    def coefficients(self, ndim: int, values: Values) -> Coefficients:
+        """Scale and bias, with as many axes as the field. Raises `ConfigError` if they do not suit its values."""
+
+    def output(self, fields: Fields, on: Targets) -> Fields:
+        for name, values in zip(on.names, on.values, strict=True):
+            if fault := _misfit(name, fields[name].shape, self.coefficients(len(fields[name].shape), values)):
+                raise ConfigError(fault)
+        return super().output(fields, on)
+
+    def output_field(self, name: str, field: Field) -> Field:
+        return replace(field, dtype=np.dtype(np.float32))
+
+    def output_values(self, values: Values) -> Values:
+        return Values(bgr=values.bgr)
+
+    def fits_every_sample(self, fields: Fields, on: Targets) -> bool:
+        """False if a coefficient runs along an axis whose length varies, so that each sample must be checked."""
+        return all(
+            length is not None or needed == 1
+            for name, values in zip(on.names, on.values, strict=True)
+            for part in self.coefficients(len(fields[name].shape), values)
+            for length, needed in zip(fields[name].shape, part.shape, strict=True)
+        )
+
+    def apply(self, sample: Sample, on: Targets, draws: np.ndarray) -> Sample:
+        sample = dict(sample)
+        for name, values in zip(on.names, on.values, strict=True):
+            array = sample[name]
+            scale, bias = self.coefficients(array.ndim, values)
+            if fault := _misfit(name, array.shape, (scale, bias)):
+                raise DataError(fault)
+            sample[name] = np.empty(array.shape, np.float32)
+            apply_affine(sample[name], array, np.asarray(scale, np.float32), np.asarray(bias, np.float32))
+        return sample
+
+
+def _misfit(name: str, shape: tuple[int | None, ...], coefficients: Coefficients) -> str | None:
+    for part in coefficients:
+        if any(needed != 1 and length not in (needed, None) for length, needed in zip(shape, part.shape, strict=True)):
+            if part.size == len(part):
+                return (
+                    f'{len(part)} values are given, one a channel, but field "{name}" has {shape[0]} on its first axis'
+                )
+            return (
+                f'the mean is {part.shape}, but field "{name}" is {shape}: subtract it after resizing, before cropping'
+            )
+    return None
