@@ -81,7 +81,7 @@ def hue(array: np.ndarray, values: Values, factor: float) -> np.ndarray:
         return array
 
     def change(pixels: np.ndarray) -> np.ndarray:
-        hsv = cv2.cvtColor(pixels, cv2.COLOR_BGR2HSV if values.bgr else cv2.COLOR_RGB2HSV)
+        hsv: np.ndarray = cv2.cvtColor(pixels, cv2.COLOR_BGR2HSV if values.bgr else cv2.COLOR_RGB2HSV)
         hsv[..., 0] += 360 * factor % 360  # the way back wraps it
         return cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR if values.bgr else cv2.COLOR_HSV2RGB)
 

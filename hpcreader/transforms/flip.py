@@ -26,8 +26,7 @@ class Flip(Spatial):
     def apply(self, sample: Sample, on: Targets, draws: np.ndarray) -> Sample:
         if draws[0] >= self.p:
             return sample
-        backwards = (..., slice(None, None, -1), *[slice(None)] * (self.axis - 1))
-        flipped = on.map(sample, lambda array: array[backwards])
+        flipped = on.map(sample, lambda array: np.flip(array, -self.axis))
         return flipped if self.axis > 2 else on.move_boxes(flipped, lambda boxes: self._mirror(boxes, on.size(sample)))
 
     def _mirror(self, boxes: np.ndarray, size: tuple[int, ...]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import EllipsisType
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class Targets:
 
     def crop(self, sample: Sample, corner: Sequence[int], size: Sequence[int]) -> Sample:
         """A view of the window at `corner`, ([front,] top, left), which lies within the pixels."""
-        window = (..., *(slice(start, start + length) for start, length in zip(corner, size, strict=True)))
+        window = _window(corner, size)
         return self.shift_boxes(self.map(sample, lambda array: array[window]), -corner[-2], -corner[-1])
 
     def paste(self, sample: Sample, corner: Sequence[int], size: Sequence[int], fill: Sequence[float] = (0,)) -> Sample:
@@ -68,8 +69,7 @@ class Targets:
         def pasted(array: np.ndarray) -> np.ndarray:
             canvas = np.empty_like(array, shape=(*array.shape[: -len(size)], *size))
             canvas[...] = along_channels(fill, array.ndim)
-            lengths = array.shape[-len(size) :]
-            canvas[(..., *(slice(start, start + n) for start, n in zip(corner, lengths, strict=True)))] = array
+            canvas[_window(corner, array.shape[-len(size) :])] = array
             return canvas
 
         return self.shift_boxes(self.map(sample, pasted), corner[-2], corner[-1])
@@ -92,6 +92,10 @@ class Targets:
 def along_channels(numbers: Sequence[float] | np.ndarray, ndim: int) -> np.ndarray:
     """One number, or one a channel, shaped to broadcast against a sample."""
     return np.reshape(numbers, (-1, *[1] * (ndim - 1))[:ndim])
+
+
+def _window(corner: Sequence[int], size: Sequence[int]) -> tuple[EllipsisType | slice, ...]:
+    return (..., *[slice(start, start + length) for start, length in zip(corner, size, strict=True)])
 
 
 def _default_array(fields: Fields) -> list[str]:
