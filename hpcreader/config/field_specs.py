@@ -28,6 +28,7 @@ def _spec(written: object, name: str, faults: Faults, default_path: str | None =
             faults.add(name, f'each member of the pack "{name}" needs a "path"')
     elif "path" in tree:
         faults.add(name, f'the field "{name}" has both "path" and "pack": keep one')
+        del tree["pack"]
     elif isinstance(tree["pack"], list) and tree["pack"]:
         tree["pack"] = [_spec(member, name, faults) for member in tree["pack"]]
     else:

@@ -1,18 +1,22 @@
 """From a file or a dict, and overrides, to the config."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from hpcreader.config import keys
 from hpcreader.config.model import Config, DataStore, Reader
 from hpcreader.config.overrides import Overrides, apply_overrides
-from hpcreader.config.paths import anchor_path, resolve_path
-from hpcreader.config.readers import build_reader
+from hpcreader.config.paths import anchor_path, escape_path, resolve_path
+from hpcreader.config.readers import build_reader, rivals_in
 from hpcreader.config.tree import Budget, Faults, Text, Tree, key_in, read_text
 from hpcreader.config.validate import known_keys, validate
 from hpcreader.config.yaml_text import parse_yaml
 from hpcreader.core.errors import ConfigError, unknown
+
+_PROTOTEXT_SUFFIXES = (".prototext", ".prototxt", ".pbtxt", ".textproto")
+_PROTOTEXT_BLOCK = re.compile(r"^[ \t]*+(data_reader|layers?)\s*+\{", re.MULTILINE)
 
 
 def load_config(
@@ -40,7 +44,10 @@ def _read(source: object, faults: Faults) -> Tree:
         name, tree = "config", Budget().copy(source, "config")
     elif isinstance(source, str | os.PathLike):
         name = os.fsdecode(source)
-        tree = parse_yaml(read_text(name), name, faults)
+        text = read_text(name)
+        if name.lower().endswith(_PROTOTEXT_SUFFIXES) or _PROTOTEXT_BLOCK.search(text):
+            return _compile(text, name, faults)
+        tree = parse_yaml(text, name, faults)
     else:
         raise ConfigError(f"a config is a file's path or a dict, not {type(source).__name__}")
     if isinstance(tree, dict) and "data_reader" in tree:
@@ -55,15 +62,26 @@ def _read(source: object, faults: Faults) -> Tree:
     return tree
 
 
+def _compile(text: str, name: str, faults: Faults) -> Tree:
+    from hpcreader.config.caffe import caffe_config
+    from hpcreader.config.lbann.experiment import lbann_config
+    from hpcreader.config.prototext import parse_prototext
+
+    file = parse_prototext(text, name, faults)
+    if "data_reader" in file:
+        return lbann_config(file, Text(escape_path(os.path.join(os.getcwd(), name)), f"{name}:1"))
+    if "layer" in file or "layers" in file:
+        return caffe_config(file)
+    raise ConfigError(f'{name}: has neither the "data_reader" block of LBANN nor the layers of a Caffe net')
+
+
 def _build(written: Tree, trainer: int | None, faults: Faults) -> Config:
     top = known_keys(written, keys.TOP_KEYS | {"data_reader"}, "data_reader", faults)
     if "data_reader" in top:
         faults.add(key_in(top, "data_reader"), '"data_reader" is inside itself')
     shared = validate(keys.Shared, top if "trainer" in top else top | {"trainer": trainer}, faults)
-    if all(key in top for key in keys.BATCH_SIZES):
-        faults.add(
-            key_in(top, "mini_batch_size"), '"mini_batch_size" and "batch_size_per_rank" are both given: keep one'
-        )
+    for key, message in rivals_in(top):
+        faults.add(key, message)
 
     entries = top.get("reader")
     if not isinstance(entries, list) or not entries:

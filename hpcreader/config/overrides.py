@@ -66,7 +66,7 @@ def _apply(top: Tree, path: list[Text], value: Any) -> None:
         _set(top, path, value)
     if head in keys.READER_KEYS:
         for reader in readers:
-            _set(reader, path, None if head in keys.TOP_KEYS else Budget().copy(value, head.where))
+            _set(reader, path, Budget().copy(value, head.where))
 
 
 def _set(tree: Any, path: list[Text], value: Any) -> None:
@@ -85,6 +85,6 @@ def _set(tree: Any, path: list[Text], value: Any) -> None:
             tree[key] = {}
         _set(tree[key], rest, value)
     else:
-        for replaced in next((pair for pair in (keys.BATCH_SIZES, keys.SUBSETS) if key in pair), (key,)):
+        for replaced in next((rivals for rivals in keys.RIVALS if key in rivals and value is not None), (key,)):
             tree.pop(replaced, None)
         tree[key] = value

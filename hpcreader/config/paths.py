@@ -4,7 +4,8 @@ import os
 import re
 from pathlib import Path
 
-from hpcreader.config.tree import Text
+from hpcreader.config.tree import Needed, Text
+from hpcreader.config.validate import show
 from hpcreader.core.errors import ConfigError
 
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([^}$]*)\})")
@@ -18,7 +19,7 @@ def expand_path(text: str) -> str:
             return "$"
         name = match[1] or match[2]
         if not os.environ.get(name):
-            raise ConfigError(f'"{text}" needs the environment variable {name}, which is not set')
+            raise ConfigError(f'the path "{text}" needs the environment variable {name}, which is not set')
         return os.environ[name]
 
     return os.path.expanduser(_VARIABLE.sub(value, text))
@@ -41,6 +42,8 @@ def anchor_path(text: object) -> str:
 
 
 def _path(text: object) -> Text:
+    if isinstance(text, Needed):
+        raise ConfigError(str(text))
     if not isinstance(text, Text) or not text or "\0" in text:
-        raise ConfigError("should be a path")
+        raise ConfigError(f"expected a path, but found {show(text)}")
     return text

@@ -24,24 +24,42 @@ def build_reader(written: object, top: Tree, shared: keys.Shared, faults: Faults
         for at, message in _contradictions(name, tree, top):
             faults.add(key_in(tree, at) if at else written, message)
     _resolve_paths(tree, shared.trainer, faults)
-    if "fields" in tree:
+    with faults.catching(tree.get("name")):
+        tree |= _compiled_fields(tree, faults)
+    if tree.get("fields") is not None:
         tree["fields"] = field_specs(tree["fields"], key_in(tree, "fields"), faults)
-    for key in ("transforms", "validation_transforms"):
+    for key in keys.TRANSFORMS:
         if key in tree:
             tree[key] = transform_specs(tree[key], key_in(tree, key), faults)
     if str(tree.get("role")).lower() in _ROLES:
         tree["role"] = tree["role"].lower()
 
-    defaults: Tree = {"shuffle": tree.get("role", "train") == "train", "last_batch": shared.last_batch}
-    if name == "video":
-        defaults["split_by"] = "file"
+    implied = defaults(name, tree.get("role", "train")) | {"last_batch": shared.last_batch}
     if tree.keys().isdisjoint(keys.BATCH_SIZES):
-        defaults |= {key: getattr(shared, key) for key in keys.BATCH_SIZES}
-    tree |= {key: value for key, value in defaults.items() if key not in tree}
+        implied |= {key: getattr(shared, key) for key in keys.BATCH_SIZES}
+    tree |= {key: value for key, value in implied.items() if key not in tree}
     reader = validate(Reader, tree | {"name": name or "image", "where": where_is(tree.get("name") or written)}, faults)
     for at, message in _impossible_values(reader):
         faults.add(key_in(tree, at), message)
     return reader
+
+
+def defaults(name: str | None, role: str) -> Tree:
+    """Those that depend on other keys."""
+    return {"shuffle": role == "train", "split_by": "file" if name == "video" else "sample"}
+
+
+def _compiled_fields(tree: Tree, faults: Faults) -> Tree:
+    """LBANN's ways to write `fields`."""
+    if all(map(tree.get, keys.SCHEMAS)):
+        from hpcreader.config.lbann.schemas import schema_fields
+
+        return {"fields": schema_fields(tree[keys.SCHEMAS[0]], tree[keys.SCHEMAS[1]], faults) or None}
+    if tree.get(keys.METADATA):
+        from hpcreader.config.lbann.jag import jag_fields
+
+        return {"fields": jag_fields(tree[keys.METADATA], faults) or None}
+    return {}
 
 
 def _kind(tree: Tree, written: Tree, faults: Faults) -> str | None:
@@ -61,9 +79,10 @@ def _contradictions(name: str, tree: Tree, top: Tree) -> Iterator[tuple[str | No
     for key in tree:
         if key in keys.FOREIGN_KEYS[name]:
             yield key, f'"{key}" has no meaning for the {name} reader: remove it'
-    for first, second in (keys.BATCH_SIZES, keys.SUBSETS, ("sample_list", "data_file_pattern")):
-        if first in tree and second in tree:
-            yield second, f'"{first}" and "{second}" are both given: keep one'
+    yield from rivals_in(tree)
+    for first, second in (keys.SCHEMAS, reversed(keys.SCHEMAS)):
+        if first in tree and second not in tree:
+            yield first, f'"{first}" needs "{second}"'
     if not any(key in tree or key in top for key in keys.BATCH_SIZES):
         yield None, 'the reader has no batch size: give "mini_batch_size" or "batch_size_per_rank", here or by --set'
     if name != "dataset" and tree.keys().isdisjoint(keys.LISTS):
@@ -72,6 +91,13 @@ def _contradictions(name: str, tree: Tree, top: Tree) -> Iterator[tuple[str | No
         yield "data_file_pattern", '"data_file_pattern" needs "data_filedir", the folder to look in'
     if "validation_transforms" in tree and tree.keys().isdisjoint(("validation_fraction", "tournament_fraction")):
         yield "validation_transforms", '"validation_transforms" needs "validation_fraction"'
+
+
+def rivals_in(tree: Tree) -> Iterator[tuple[str, str]]:
+    for rivals in keys.RIVALS:
+        given = [key for key in tree if key in rivals]
+        if len(given) > 1:
+            yield given[1], f'"{given[0]}" and "{given[1]}" are both given: keep one'
 
 
 def _impossible_values(reader: Reader) -> Iterator[tuple[str, str]]:
@@ -97,9 +123,7 @@ def _resolve_paths(tree: Tree, trainer: int | None, faults: Faults) -> None:
         if "sample_list" not in tree:
             faults.add(at, '"sample_list_per_trainer" needs "sample_list"')
         elif trainer is None:
-            faults.add(
-                at, '"sample_list_per_trainer" needs this trainer\'s number: give "trainer", as in --set trainer=0'
-            )
+            faults.add(at, '"sample_list_per_trainer" needs the key "trainer", as in --set trainer=0')
         elif tree["sample_list"]:
             folder, name = os.path.split(tree["sample_list"])
             tree["sample_list"] = os.path.join(folder, f"t{trainer}_{name}")

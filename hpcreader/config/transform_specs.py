@@ -9,7 +9,7 @@ from hpcreader.config.tree import Faults, Text
 from hpcreader.config.validate import show
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
-_FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?")
+FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?\Z")
 
 
 def transform_specs(transforms: object, at: str, faults: Faults) -> list[TransformSpec]:
@@ -47,6 +47,6 @@ def _typed(value: Any) -> Any:
             return value.lower() == "true"
         if _INTEGER.fullmatch(value):
             return int(value)
-        if _FLOAT.fullmatch(value):
+        if FLOAT.fullmatch(value):
             return float(value)
     return str(value)

@@ -11,6 +11,7 @@ from hpcreader.core.errors import ConfigError
 MAX_BYTES = 4 * 2**20
 MAX_DEPTH = 64
 MAX_VALUES = 200_000
+MAX_FAULTS = 100
 
 Tree = dict[str, Any]
 
@@ -26,6 +27,10 @@ class Text(str):
         self = super().__new__(cls, text)
         self.where, self.folder, self.quoted = where, folder, quoted
         return self
+
+
+class Needed(Text):
+    """Stands for a path that only an override can supply. Its text says so."""
 
 
 def where_is(value: object) -> str:
@@ -44,11 +49,12 @@ class Faults:
     """Gathers faults, so that the user sees them all at once."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = []
+        self.lines: dict[str, None] = {}  # in order, each once
 
     def add(self, at: object, message: str) -> None:
-        where = where_is(at)
-        self.lines.append(f"{where}: {message}" if where else message)
+        if len(self.lines) == MAX_FAULTS:
+            raise ConfigError("\n".join([*self.lines, f"stopped after {MAX_FAULTS} faults"]))
+        self.lines[str(fault(at, message))] = None
 
     @contextmanager
     def catching(self, at: object = None) -> Iterator[None]:
@@ -59,7 +65,7 @@ class Faults:
 
     def raise_any(self) -> None:
         if self.lines:
-            raise ConfigError("\n".join(dict.fromkeys(self.lines)))
+            raise ConfigError("\n".join(self.lines))
 
 
 def fault(at: object, message: str) -> ConfigError:
@@ -113,3 +119,12 @@ def read_text(path: str) -> str:
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}:{line}: is not UTF-8 text: save it as that") from None
+
+
+def placed(values: Mapping[str, Any], at: Text) -> Tree:
+    """A tree of what a converter made. Each key stands where its value was written, or else at `at`."""
+    tree: Tree = {}
+    for key, value in values.items():
+        where = where_is(key) or where_is(value) or at.where
+        tree[Text(key, where)] = Budget().copy(value, where)
+    return tree

@@ -1,0 +1,1 @@
+"""LBANN's prototext, schemas and JAG metadata, compiled to the plain config."""

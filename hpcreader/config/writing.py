@@ -1,0 +1,50 @@
+"""A config as the YAML that loads to it, without what the loader would fill in."""
+
+from typing import Any
+
+import yaml
+
+from hpcreader.config import keys
+from hpcreader.config.model import Config, Reader
+from hpcreader.config.paths import escape_path
+from hpcreader.config.readers import defaults
+from hpcreader.config.transform_specs import FLOAT
+from hpcreader.config.tree import Tree
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def increase_indent(self, flow: bool = False, indentless: bool = False) -> None:
+        super().increase_indent(flow, indentless=False)
+
+
+# PyYAML would leave the text "1e3" unquoted, as it does not take it for a number.
+_Dumper.add_implicit_resolver("tag:yaml.org,2002:float", FLOAT, list("+-.0123456789"))
+
+
+def to_yaml(config: Config) -> str:
+    top = config.model_dump(mode="json", exclude_defaults=True, exclude={"reader"})
+    if config.run_record:
+        top["run_record"] = escape_path(config.run_record)
+    top["reader"] = [_reader(reader) for reader in config.reader]
+    return yaml.dump(
+        {"data_reader": top}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120
+    )
+
+
+def _reader(reader: Reader) -> Tree:
+    implied = Reader(name=reader.name, **defaults(reader.name, reader.role))
+    changed = {key for key, value in reader if value != getattr(implied, key)} - {"where"}
+    values = {**dict(reader), **reader.model_dump(mode="json", exclude_defaults=True)}
+    tree = {key: values[key] for key in Reader.model_fields if key in {"name", "role", *changed}}
+    tree |= {key: escape_path(tree[key]) for key in keys.PATHS if key in tree}
+    return tree | {key: [_transform(spec) for spec in tree[key]] for key in keys.TRANSFORMS if key in tree}
+
+
+def _transform(spec: Tree) -> Tree | str:
+    args = spec.get("args", {})
+    if args.get("mean_file"):
+        args["mean_file"] = escape_path(args["mean_file"])
+    return {spec["name"]: args} if args else spec["name"]
