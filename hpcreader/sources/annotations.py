@@ -51,7 +51,7 @@ def read_annotation(path: str) -> Annotation:
 
 def _box(where: str, name: str, corners: list[float], difficult: object = "") -> Box:
     x1, y1, x2, y2 = corners
-    flag = str(difficult).strip().lower()
+    flag = str(difficult).strip().lower().removesuffix(".0")
     if not name:
         raise DamagedSample(f"{where}: the box has no class")
     if x2 < x1 or y2 < y1:

@@ -59,7 +59,7 @@ class DetectionSource(MediaSource):
             label = self._labels[box.name]
         elif not self._labels:
             raise DataError(f'{box.where}: the class "{box.name[:80]}" is not a number: give a label_map_file')
-        elif len(alike := {n for name, n in self._labels.items() if name.casefold() == box.name.casefold()}) == 1:
+        elif len(alike := {n for name, n in self._labels.items() if _loose(name) == _loose(box.name)}) == 1:
             label = alike.pop()
         else:
             raise DataError(f"{box.where}: {unknown('class', box.name[:80], self._labels)}")
@@ -67,6 +67,10 @@ class DetectionSource(MediaSource):
         if label < 0 or (count and label >= count):
             raise DataError(f"{box.where}: the label is {label}" + (f", but num_labels is {count}" if count else ""))
         return label
+
+
+def _loose(name: str) -> list[str]:
+    return name.casefold().split()
 
 
 def _on_stored_pixels(encoded: Sample, size: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from hpcreader.core.errors import ConfigError
 from hpcreader.core.fields import Field, Sample
 from hpcreader.transforms.base import Numbers, Spatial, between, pick
 from hpcreader.transforms.resize import MAX_AREA
-from hpcreader.transforms.targets import Targets, Values
+from hpcreader.transforms.targets import Targets, Values, along_channels
 
 VOC_MEANS = (123, 117, 104)
 
@@ -44,11 +44,17 @@ class SsdExpand(Spatial):
         height, width = on.size(sample)
         most = min(self.max_expand_ratio, max(math.sqrt(MAX_AREA / (height * width)), 1))
         rows, columns = (int(length * between(zoom, 1, most)) for length in (height, width))
-        corner = pick(down, rows - height + 1), pick(right, columns - width + 1)
-        for name, values in zip(on.names, on.values, strict=True):
-            fill = self.fill or _mean_colour(sample[name], values)
-            sample = Targets((name,), (values,)).paste(sample, corner, (rows, columns), fill)
-        return on.shift_boxes(sample, *corner)
+        top, left = pick(down, rows - height + 1), pick(right, columns - width + 1)
+
+        def expanded(pixels: np.ndarray, values: Values) -> np.ndarray:
+            canvas = np.empty_like(pixels, shape=(*pixels.shape[:-2], rows, columns))
+            row = np.empty_like(canvas[..., :1, :])  # whole rows copy far faster than one interleaved colour
+            row[...] = along_channels(self.fill or _mean_colour(pixels, values), pixels.ndim)
+            canvas[...] = row
+            canvas[..., top : top + height, left : left + width] = pixels
+            return canvas
+
+        return on.shift_boxes(on.map_with_values(sample, expanded), top, left)
 
 
 def _mean_colour(pixels: np.ndarray, values: Values) -> tuple[float, ...]:

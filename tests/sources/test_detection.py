@@ -98,6 +98,11 @@ def test_other_spellings_of_text(read):
         assert read(text)["label"].tolist() == [12, 20]
 
 
+def test_other_spellings_of_names_and_flags(read):
+    assert read(XML.replace("tv monitor", "TV\xa0 monitor"))["label"].tolist() == [12, 20]
+    assert read(JSON.replace('"iscrowd": 1', '"iscrowd": 1.0'))["difficult"].tolist() == [False, True]
+
+
 def test_without_a_label_map_classes_are_numbers(read):
     assert read(JSON, label_map_file=None)["label"].tolist() == [18, 72]
     with pytest.raises(DataError, match=r'boxes:5: the class "dog" is not a number: give a label_map_file'):
