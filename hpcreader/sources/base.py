@@ -5,6 +5,7 @@ A source raises `DamagedSample` for bad content, lets `OSError` through for a fa
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -75,3 +76,7 @@ class MediaSource(Source, ABC):
     def extract(self, encoded: Sample, entry: int, draw: float | None) -> Sample:
         """The same bytes as decoding and cutting."""
         return self.cut(self.decode(encoded), entry, draw)
+
+    def extract_top(self, encoded: Sample, entry: int, draw: float | None, rows: Callable[[int, int], int]) -> Sample:
+        """As `extract`, for a caller that will read only the first `rows(height, width)` rows of pixels."""
+        return self.extract(encoded, entry, draw)

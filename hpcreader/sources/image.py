@@ -2,6 +2,7 @@
 
 import io
 import re
+from collections.abc import Callable
 
 import numpy as np
 import simplejpeg
@@ -9,6 +10,7 @@ from PIL import ExifTags, Image
 
 from hpcreader.core.errors import DamagedSample, DataError
 from hpcreader.core.fields import Field, Sample
+from hpcreader.sources import jpeg_top
 from hpcreader.sources.base import MediaSource
 
 #: A few kilobytes can declare gigabytes of pixels. Pillow refuses just above this.
@@ -38,6 +40,14 @@ class ImageSource(MediaSource):
         return {"data": read_file(self.listing.path(entry))}
 
     def decode(self, encoded: Sample) -> Sample:
+        pixels, plain = _decode(encoded["data"])
+        encoded["size_offset"] = np.array([jpeg_top.size_offset(encoded["data"]) if plain else 0])
+        return {"data": pixels}
+
+    def extract_top(self, encoded: Sample, entry: int, draw: float | None, rows: Callable[[int, int], int]) -> Sample:
+        # Only a file that has once been decoded whole has an offset, so no damage is missed.
+        if offset := int(encoded.get("size_offset", [0])[0]):
+            return {"data": jpeg_top.decode_top(encoded["data"], offset, rows).transpose(2, 0, 1)}
         return {"data": decode_image(encoded["data"])}
 
 
@@ -48,10 +58,15 @@ def read_file(path: str) -> np.ndarray:
 
 def decode_image(encoded: np.ndarray) -> np.ndarray:
     """uint8 RGB, (3, H, W) over interleaved memory. The pixels are as stored: EXIF orientation is not applied."""
+    return _decode(encoded)[0]
+
+
+def _decode(encoded: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The pixels, and whether the file is a plain JPEG."""
     if not encoded.size:
         raise DamagedSample("the file is empty")
     pixels = _plain_jpeg(encoded)
-    return (_any_image(encoded) if pixels is None else pixels).transpose(2, 0, 1)
+    return (_any_image(encoded) if pixels is None else pixels).transpose(2, 0, 1), pixels is not None
 
 
 def _plain_jpeg(encoded: np.ndarray) -> np.ndarray | None:

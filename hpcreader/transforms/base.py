@@ -71,6 +71,10 @@ class Transform(Section):
     def output_values(self, values: Values) -> Values:
         return values
 
+    def rows_read(self, height: int, width: int, draws: np.ndarray) -> int:
+        """How many rows from the top of an image the result depends on."""
+        return height
+
     @abstractmethod
     def apply(self, sample: Sample, on: Targets, draws: np.ndarray) -> Sample:
         """Raises `DataError` for a sample that it cannot work on."""

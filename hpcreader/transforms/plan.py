@@ -42,6 +42,12 @@ class Plan:
                 raise type(error)(f"{step.where}: {error}") from error
         return sample
 
+    def rows_read(self, draws: Sequence[np.ndarray], height: int, width: int) -> int:
+        """How many rows from the top of an image `apply` will read. The rest need not be decoded."""
+        if not self.steps or self.steps[0].slot is None:
+            return height
+        return self.steps[0].transform.rows_read(height, width, draws[self.steps[0].slot])
+
     def _bind_late(self, transform: Transform, sample: Sample, values: dict[str, Values]) -> Targets:
         fields = {}
         for name, array in sample.items():

@@ -24,6 +24,9 @@ class RandomCrop(Crop):
         corner = [pick(draw, n - wanted + 1) for draw, n, wanted in zip(draws.tolist(), size, window, strict=True)]
         return on.crop(sample, corner, window)
 
+    def rows_read(self, height: int, width: int, draws: np.ndarray) -> int:
+        return pick(draws[-2], max(height - self.height, 0) + 1) + self.height
+
     def _require_room(self, size: tuple[int | None, ...], error: type[Exception]) -> None:
         if any(length is not None and length < wanted for length, wanted in zip(size, self.window, strict=True)):
             raise error(f"a crop of {self.window} does not fit in {size}: resize or pad first")

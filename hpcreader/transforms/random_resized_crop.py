@@ -38,6 +38,10 @@ class RandomResizedCrop(Resizing):
         height, width = on.size(sample)
         return self.resize(on.crop(sample, *self.place(height, width, draws)), on, (self.height, self.width))
 
+    def rows_read(self, height: int, width: int, draws: np.ndarray) -> int:
+        corner, size = self.place(height, width, draws)
+        return corner[0] + size[0]
+
     def place(self, height: int, width: int, draws: np.ndarray) -> tuple[Size, Size]:
         """The window's corner and size."""
         top, left, *tries = draws.tolist()

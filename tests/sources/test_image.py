@@ -11,7 +11,7 @@ from PIL import Image, ImageFile
 from sklearn.datasets import load_sample_image
 
 from hpcreader.core.errors import DamagedSample, DataError
-from hpcreader.sources.image import decode_image, read_file
+from hpcreader.sources.image import ImageSource, decode_image, read_file
 
 PHOTO = load_sample_image("china.jpg")[100:200, 150:290]
 
@@ -154,3 +154,27 @@ def test_any_changed_byte_gives_pixels_or_our_error(format, place, value):
         assert decode(bytes(content)).size
     except DataError as error:
         assert str(error)
+
+
+@given(st.sampled_from(["444", "422", "420", "440", "411"]), st.integers(1, 100), st.integers(0, 3), st.booleans())
+def test_the_top_of_a_jpeg_is_the_same_pixels(sampling, rows, restart_interval, progressive):
+    options = {
+        cv2.IMWRITE_JPEG_SAMPLING_FACTOR: getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{sampling}"),
+        cv2.IMWRITE_JPEG_RST_INTERVAL: restart_interval,
+        cv2.IMWRITE_JPEG_PROGRESSIVE: int(progressive),
+    }
+    content = cv2.imencode(".jpg", PHOTO, np.ravel(list(options.items())).tolist())[1].tobytes()
+    thumbnail = encode(PHOTO[:8, :8], "JPEG")  # has a frame header of its own
+    content = content[:2] + struct.pack(">HH", 0xFFE1, len(thumbnail) + 2) + thumbnail + content[2:]
+    source, encoded = ImageSource(None, None), {"data": np.frombuffer(content, np.uint8)}
+    whole = source.decode(encoded)["data"]
+    assert bool(encoded["size_offset"][0]) != progressive
+    top = source.extract_top(encoded, 0, None, lambda height, width: rows)["data"]
+    assert top.shape == whole.shape
+    np.testing.assert_array_equal(top[:, :rows], whole[:, :rows])
+
+
+def test_damage_below_the_rows_that_are_read_is_still_found():
+    encoded = {"data": np.frombuffer(encode(PHOTO, "JPEG")[:-200], np.uint8)}
+    with pytest.raises(DamagedSample):
+        ImageSource(None, None).extract_top(encoded, 0, None, lambda height, width: 1)

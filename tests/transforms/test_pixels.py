@@ -88,7 +88,7 @@ def test_crops_are_distributed_as_torchvisions(shape):
     crop, image = OurCrop(height=1, width=1), torch.empty(1, *shape)
     ours = np.array([crop.place(*shape, d) for d in np.random.default_rng(0).random((3000, crop.draws))]).reshape(-1, 4)
     theirs = np.array([RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(3000)])
-    assert ks_2samp(ours, theirs).pvalue.min() > 0.001
+    assert ks_2samp(ours, theirs, method="asymp").pvalue.min() > 0.001
 
 
 def test_the_meaning_of_draws_is_pinned(photo):

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transform_tools import run
+from transform_tools import fields_of, pipeline, run
 
 from hpcreader.core.errors import ConfigError
 
@@ -150,3 +150,12 @@ def test_arrays_of_any_type_resize(dtype, shape):
         *shape[:-2], 9, 12
     )
     np.testing.assert_allclose(run(array, ("resize", SIZE), kind="array"), theirs, atol=0.1 if "f" in dtype else 0.501)
+
+
+@given(st.sampled_from([*MOVES, *OTHERS, *[("random_crop", SIZE), ("random_resized_crop", SIZE)] * 8]), seeds)
+def test_rows_that_are_said_to_be_unread_do_not_matter(step, seed):
+    image, line = noise(3, 30, 20), pipeline(step)
+    draws = [np.random.default_rng(seed).random(count) for count in line.draw_counts]
+    spoilt = image.copy()
+    spoilt[:, line.bind(fields_of({"data": image})).rows_read(draws, 30, 20) :] ^= 128
+    np.testing.assert_array_equal(run(spoilt, step, draws=draws), run(image, step, draws=draws))

@@ -1,0 +1,33 @@
+"""Decode only the top of a JPEG, by telling the decoder that the image ends there."""
+
+import struct
+from collections.abc import Callable
+
+import numpy as np
+import simplejpeg
+
+BASELINE_FRAME, START_OF_SCAN = 0xFFC0, 0xFFDA
+MARGIN = 4  # rows; chroma is interpolated from those below
+
+
+def size_offset(encoded: np.ndarray) -> int:
+    """Where the header of a sound baseline JPEG has its height and width; 0 for any other JPEG."""
+    offset = 2
+    while offset + 4 <= len(encoded):
+        marker, length = struct.unpack_from(">HH", encoded.data, offset)
+        if marker == BASELINE_FRAME:
+            return offset + 5
+        if not BASELINE_FRAME < marker < 0xFFFF or 0xFFD0 <= marker <= START_OF_SCAN:  # what follows is no length
+            break
+        offset += 2 + length
+    return 0
+
+
+def decode_top(encoded: np.ndarray, offset: int, rows: Callable[[int, int], int]) -> np.ndarray:
+    """(H, W, 3), of which only the first `rows(H, W)` rows are filled. Damage further down goes unnoticed."""
+    height, width = struct.unpack_from(">HH", encoded.data, offset)
+    shortened = bytearray(encoded.data)
+    struct.pack_into(">H", shortened, offset, min(rows(height, width) + MARGIN, height))
+    pixels = np.empty((height, width, 3), np.uint8)
+    simplejpeg.decode_jpeg(shortened, buffer=pixels, strict=False)  # it would object to the bytes that are left over
+    return pixels
