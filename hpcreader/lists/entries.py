@@ -25,6 +25,7 @@ class Entries:
     bare: np.ndarray  # nothing follows the name
     first_frames: np.ndarray | None = None
     annotations: Strings | None = None
+    surplus: bool = False  # some line goes on after its label
 
     def require_labels(self, lines: Lines, faults: Faults) -> None:
         faults.add_each(self.bare, lambda i: f"{lines.cite(i)} has no label: write a space and a number after the name")
@@ -45,7 +46,7 @@ def parse_named(lines: Lines, faults: Faults) -> Entries:
     ends = last - labelled
     spaced = _end_at_suffix(lines, ends)
     labels[spaced], labelled[spaced] = _number_after(lines, ends[spaced], last[spaced])
-    return Entries(names_of(lines, ends, faults), labels, labelled, ends == last)
+    return Entries(names_of(lines, ends, faults), labels, labelled, ends == last, surplus=bool((last - ends > 1).any()))
 
 
 def parse_clips(lines: Lines, faults: Faults) -> Entries:
@@ -83,11 +84,16 @@ def parse_entries(reader_name: str, lines: Lines, faults: Faults) -> Entries:
 def names_of(lines: Lines, ends: np.ndarray, faults: Faults) -> Strings:
     """Each line as far as this word."""
     names = lines.phrases(lines.first, ends)
-    faults.add_each(
-        names.lengths > MAX_NAME_BYTES,
-        lambda i: f"{lines.where(i)}: this name is longer than the limit of {MAX_NAME_BYTES:,} bytes",
-    )
+    refuse_long_names(lines, names.lengths > MAX_NAME_BYTES, faults)
     return names
+
+
+def refuse_long_names(lines: Lines, too_long: np.ndarray, faults: Faults) -> None:
+    if too_long.any():
+        faults.add_each(
+            too_long, lambda i: f"{lines.where(i)}: a name is longer than the limit of {MAX_NAME_BYTES:,} bytes"
+        )
+        faults.raise_if_any()
 
 
 def is_data_file(lines: Lines, words: np.ndarray) -> np.ndarray:

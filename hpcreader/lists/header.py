@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hpcreader.core.errors import ListError, unknown
 from hpcreader.lists.entries import DATA_SUFFIXES
 from hpcreader.lists.faults import Faults
-from hpcreader.lists.text import Lines
+from hpcreader.lists.text import MAX_NAME_BYTES, Lines
 
 SINGLE = "SINGLE-SAMPLE"
 #: Each type, and what the numbers on its second line count.
@@ -20,7 +20,7 @@ TYPES = {
     "CONDUIT_HDF5_EXCLUSION": "included excluded files",
 }
 COUNTS = re.compile(r"\d{1,18}(\s+\d{1,18}){0,2}", re.ASCII)
-COUNTED_ENTRY = re.compile(r"\S\s+\d+(\s|$)", re.ASCII)
+COUNTED_ENTRY = re.compile(r"(?<!\S)(\S+)(?=\s+\d+(\s|$))", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,14 @@ def parse_header(lines: Lines, holds_arrays: bool, faults: Faults) -> Header | N
 
 
 def _type(lines: Lines) -> str | None:
-    word = lines[0].upper()
+    word = lines[0][:MAX_NAME_BYTES].upper()
     for kind in TYPES:
         if re.split(r"\s", word, maxsplit=1)[0].replace("-", "_") == kind.replace("-", "_"):
             return kind
     if len(lines) < 2 or lines.bounds[1] > 1 or not COUNTS.fullmatch(lines[1]):
         return None
     if len(lines[1].split()) == 3:  # the form of 2019, whose type is any word
-        return "CONDUIT_HDF5_EXCLUSION" if "EXCLUSION" in word else "CONDUIT_HDF5_INCLUSION"
+        return "CONDUIT_HDF5_EXCLUSION" if "EXCL" in word else "CONDUIT_HDF5_INCLUSION"
     if re.fullmatch(r"[A-Z][A-Z0-9_-]{5,40}", word):
         known = [kind.lower() for kind in TYPES]
         raise ListError(f"{lines.where(0)}: {unknown('list type', lines[0], known)}")
@@ -85,8 +85,17 @@ def _is_bare(body: Lines, counts: dict[str, int]) -> bool:
     """Lists of 2019 have a multi-sample header over entries that are only paths."""
     if counts["included"] != counts["files"] or not len(body):
         return False
-    ends = body[0], body[len(body) - 1]
-    return all(end.lower().endswith(DATA_SUFFIXES) or not COUNTED_ENTRY.search(end) for end in ends)
+    return not _is_counted(body[0]) and not _is_counted(body[len(body) - 1])
+
+
+def _is_counted(line: str) -> bool:
+    """Whether a count follows the line's path. A number within a name such as "run 2 final.h5" is none."""
+    paths = [found[1] for found in COUNTED_ENTRY.finditer(line[:MAX_NAME_BYTES].lower())]
+    return any(path.endswith(DATA_SUFFIXES) for path in paths) or (bool(paths) and not _names_data(line))
+
+
+def _names_data(line: str) -> bool:
+    return any(word.endswith(DATA_SUFFIXES) for word in line[:MAX_NAME_BYTES].lower().split())
 
 
 def _has_label_line(body: Lines, files: int, multi_sample: bool) -> bool:
@@ -94,13 +103,14 @@ def _has_label_line(body: Lines, files: int, multi_sample: bool) -> bool:
     if not len(body):
         return False
     line, entry = body[0].lower(), body[len(body) - 1].lower()
+    is_spare = len(body) == files + 1
+    if _names_data(line):
+        return multi_sample and is_spare and not _is_counted(line)
     if line.endswith((".txt", ".txt.gz")) and ".txt" not in entry:
         return True
     if multi_sample:
-        return not COUNTED_ENTRY.search(line) and (len(body) != files or len(line.split()) == 1)
-    if len(body) != files + 1 or any(word.endswith(DATA_SUFFIXES) for word in line.split()):
-        return False
-    return _suffix(line) != _suffix(entry) or os.path.isfile(_path(body, 0))
+        return not _is_counted(line)
+    return is_spare and (_suffix(line) != _suffix(entry) or os.path.isfile(_path(body, 0)))
 
 
 def _suffix(line: str) -> str:
@@ -108,5 +118,7 @@ def _suffix(line: str) -> str:
 
 
 def _path(lines: Lines, line: int) -> str:
+    if len(lines[line]) > MAX_NAME_BYTES:
+        raise ListError(f"{lines.where(line)}: this path is longer than the limit of {MAX_NAME_BYTES:,} bytes")
     written = os.path.expanduser(os.path.expandvars(lines[line]))
     return os.path.abspath(os.path.join(os.path.dirname(lines.path), written))

@@ -49,7 +49,8 @@ def _below_common_folder(entries: Strings) -> Strings:
     if not len(entries) or not entries[0].startswith("/"):
         return entries
     extremes = pc.min_max(to_arrow(entries)).as_py()
-    folder_length = os.path.commonprefix([extremes["min"], extremes["max"]]).rfind(b"/") + 1
+    shared = os.path.commonprefix([extremes["min"], extremes["max"]])  # noqa: RUF071 (commonpath would respell it)
+    folder_length = shared.rfind(b"/") + 1
     return cut(entries.text, entries.offsets[:-1] + folder_length, entries.offsets[1:])
 
 

@@ -1,5 +1,6 @@
 """Labels, joined to samples by name."""
 
+import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ from hpcreader.lists.entries import parse_entries
 from hpcreader.lists.faults import Faults, quoted
 from hpcreader.lists.matching import first_equal
 from hpcreader.lists.names import clip_names, plain_names, sample_names
-from hpcreader.lists.packed import concatenate, ends_with, release_scratch
+from hpcreader.lists.packed import concatenate, ends_with, release_scratch, take
 from hpcreader.lists.reading import config_error, label_source
 from hpcreader.lists.text import read_lines
 
@@ -45,6 +46,11 @@ def read_labels(reader: Reader, catalog: Catalog) -> np.ndarray | None:
         source = LabelLines(listing.origin, listing.entries, listing.labels, listing.lines)
         chosen = _per_sample(catalog, np.arange(len(listing)))
     else:
+        if path == listing.label_file and not os.path.exists(str(path)):
+            raise ListError(
+                f"{listing.origin}: its label line names {path}, which does not exist: "
+                "correct or remove that line, or give the reader a label_filename"
+            )
         source = _read_label_file(reader, str(path), faults)
         chosen = _join(reader, catalog, source, faults)
     if reader.num_labels:
@@ -65,14 +71,17 @@ def _read_label_file(reader: Reader, path: str, faults: Faults) -> LabelLines:
     if not entries.labelled.any():
         faults.raise_if_any()
     names = entries.names if entries.first_frames is None else clip_names(entries.names, entries.first_frames)
-    return LabelLines(path, names, entries.labels, lines.numbers)
+    if entries.labelled.all():
+        return LabelLines(path, names, entries.labels, lines.numbers)
+    good = np.flatnonzero(entries.labelled)
+    return LabelLines(path, take(names, good), entries.labels[good], lines.numbers[good])
 
 
 def _join(reader: Reader, catalog: Catalog, source: LabelLines, faults: Faults) -> np.ndarray:
     """The line that labels each sample, by its own name or its entry's; -1 if there is none."""
     listing, count = catalog.listing, len(source.names)
     keys = plain_names(source.names, listing, reader.label_prefix)
-    entries = plain_names(listing.entries, listing, reader.label_prefix)
+    entries = plain_names(listing.entries, listing)
     has_parts = catalog.starts is not None or catalog.groups is not None or listing.first_frames is not None
     samples = [sample_names(catalog, entries)] if has_parts and ord(":") in keys.text else []
     first = first_equal(concatenate(keys, entries, *samples))
@@ -106,13 +115,19 @@ def _report_missing(
         ids = np.array([sample])
         entry, name = int(catalog.locate(ids)[0][0]), catalog.names(ids)[0]
         message = f"{catalog.listing.where(entry)}: {quoted(name)} has no label in {source.path}"
-        for ending in entries[entry], entries[entry] + name.removeprefix(catalog.listing.entries[entry]):
-            near = np.flatnonzero(ends_with(source.names, "/" + ending.lstrip("/")))
-            if len(near) and (front := source.names[near[0]].removesuffix(ending.lstrip("/"))):
-                return f'{message}; if line {source.numbers[near[0]]} there is meant, set label_prefix: "{front}"'
+        if sample == 0 and missing.all():
+            message += _prefix_hint(source, entries[entry], name.removeprefix(catalog.listing.entries[entry]))
         return message
 
     faults.add_each(missing, describe)
+
+
+def _prefix_hint(source: LabelLines, entry: str, part: str) -> str:
+    for name in entry, entry + part:
+        for line in np.flatnonzero(ends_with(source.names, "/" + name))[:1]:
+            stale = source.names[line].removesuffix(name)
+            return f'; if its line {source.numbers[line]} is meant, give the reader label_prefix: "{stale}"'
+    return ""
 
 
 def _check_range(source: LabelLines, chosen: np.ndarray, num_labels: int, faults: Faults) -> None:

@@ -8,9 +8,8 @@ import numpy as np
 import pyarrow.compute as pc
 
 from hpcreader.core.strings import Strings
-from hpcreader.lists.packed import take, to_arrow, truth
+from hpcreader.lists.packed import blocks, differs, take, to_arrow
 
-BLOCK = 8192  # strings at a time, so that scratch arrays stay in the cache
 WIDTH = 32  # bytes of each string at a time
 KEEP = np.where(np.arange(WIDTH) < np.arange(WIDTH + 1)[:, None], 255, 0).astype(np.uint8).view(np.uint64)
 ODD = np.array([0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB, 0xD6E8FEB86659FD93], np.uint64)
@@ -35,10 +34,11 @@ def first_equal(strings: Strings) -> np.ndarray:
 
 
 def _part_collisions(strings: Strings, first: np.ndarray) -> None:
-    later = np.flatnonzero(first != np.arange(len(first)))
-    blocks = np.split(later, range(BLOCK, len(later), BLOCK))
-    differ = [truth(pc.not_equal(to_arrow(take(strings, b)), to_arrow(take(strings, first[b])))) for b in blocks]
-    collided = later[np.concatenate(differ)]
+    wrong = np.zeros(len(first), bool)
+    for block in blocks(len(first)):
+        later = np.flatnonzero(first[block] != np.arange(block.start, block.stop)) + block.start
+        wrong[later] = differs(take(strings, later), take(strings, first[later]))
+    collided = np.flatnonzero(wrong)
     if len(collided):
         array = to_arrow(take(strings, collided))
         first[collided] = collided[pc.index_in(array, array).to_numpy()]
@@ -46,8 +46,8 @@ def _part_collisions(strings: Strings, first: np.ndarray) -> None:
 
 def _hashes(strings: Strings) -> np.ndarray:
     hashes = np.zeros(len(strings), np.uint64)
-    for start in range(0, len(strings), BLOCK):
-        _hash_block(strings.text, strings.offsets[start : start + BLOCK + 1], hashes[start : start + BLOCK])
+    for block in blocks(len(strings)):
+        _hash_block(strings.text, strings.offsets[block.start : block.stop + 1], hashes[block])
     return hashes
 
 

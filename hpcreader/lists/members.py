@@ -4,17 +4,17 @@ import numpy as np
 
 from hpcreader.core.listing import Members
 from hpcreader.core.strings import Strings
-from hpcreader.lists.entries import is_data_file, names_of, ranges
+from hpcreader.lists.entries import is_data_file, names_of, ranges, refuse_long_names
 from hpcreader.lists.faults import Faults
 from hpcreader.lists.header import Header
 from hpcreader.lists.packed import concatenate, decimal, equals, take
-from hpcreader.lists.text import Lines
+from hpcreader.lists.text import MAX_NAME_BYTES, Lines
 
 MAX_NAMES = 1 << 27  # once ranges are written out
 
 
 def parse_members(header: Header, counts_line: str, faults: Faults) -> tuple[Strings, Members]:
-    """The paths, and the names listed for each. Raises if the lines are too wrong for further checks."""
+    """The paths, and the names listed for each."""
     lines = header.body
     count_names = [name for name in header.counts if name != "files"]
     ends = _path_ends(lines, len(count_names))
@@ -74,6 +74,8 @@ class _Names:
     def __init__(self, lines: Lines, words: np.ndarray, word_counts: np.ndarray, faults: Faults) -> None:
         self.words = lines.phrases(words, words)
         owners = np.repeat(np.arange(len(lines)), word_counts)
+        too_long = np.bincount(owners[self.words.lengths > MAX_NAME_BYTES], minlength=len(lines)) > 0
+        refuse_long_names(lines, too_long, faults)
         self.dots = dots = np.flatnonzero(equals(self.words, "..."))
         before, after = np.maximum(dots - 1, 0), np.minimum(dots + 1, len(words) - 1)
         opens_line = (dots == 0) | (owners[before] != owners[dots])
@@ -84,7 +86,8 @@ class _Names:
         good &= high >= low + opens_line
         padded = np.where(opens_line, after, before)
         zero_led = self.words.text[self.words.offsets[padded]] == ord("0")
-        self.widths = self.words.lengths[padded] * zero_led
+        digits = self.words.lengths[padded]
+        self.widths = digits * (zero_led & (digits > 1) & good)
 
         self.repeats = np.ones(len(words), np.int64)
         self.repeats[dots] = np.maximum(high - low - 1, 0) * good
@@ -99,7 +102,7 @@ class _Names:
         if not len(self.dots):
             return self.words
         lengths = self.repeats[self.dots]
-        numbers = decimal(ranges(self.low + 1, lengths), np.repeat(self.widths, lengths))
+        numbers = decimal(ranges(self.low + 1, lengths), np.repeat(self.widths, lengths) if self.widths.any() else None)
         sources = np.arange(len(self.words))
         sources[self.dots] = len(self.words) + np.cumsum(lengths) - lengths
         return take(concatenate(self.words, numbers), ranges(sources, self.repeats))

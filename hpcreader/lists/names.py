@@ -12,9 +12,11 @@ def plain_names(names: Strings, listing: Listing, stale_prefix: str | None = Non
     """One spelling for each file: below the list's prefix, and with no "./" or rooted "/" in front."""
     folders = {folder.rstrip("/") for folder in (listing.prefix, listing.own_prefix) if folder}
     fronts = [folder + joint for folder in sorted(folders, key=len, reverse=True) for joint in ("//", "/./", "/")]
-    if stale_prefix:
-        fronts = [stale_prefix.rstrip("/") + "/", stale_prefix, *fronts]
-    return without_prefix(names, [*fronts, "./", *(["/./", "/"] if listing.rooted else [])])
+    return without_prefix(names, [*stale_fronts(stale_prefix), *fronts, "./", *["/./", "/"] * listing.rooted])
+
+
+def stale_fronts(label_prefix: str | None) -> list[str]:
+    return [label_prefix.rstrip("/") + "/", label_prefix] if label_prefix else []
 
 
 def clip_names(paths: Strings, first_frames: np.ndarray) -> Strings:

@@ -1,6 +1,6 @@
 """Operations on millions of strings at a time."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +8,13 @@ import pyarrow.compute as pc
 
 from hpcreader.core.strings import Strings
 
+BLOCK = 8192
 MAX_DIGITS = 18  # so that any number fits an int64
+
+
+def blocks(count: int) -> Iterator[slice]:
+    """Few enough at a time that scratch arrays stay in the cache, and need no fresh pages."""
+    return (slice(start, min(start + BLOCK, count)) for start in range(0, count, BLOCK))
 
 
 def to_arrow(strings: Strings) -> pa.LargeBinaryArray:
@@ -34,9 +40,14 @@ def take(strings: Strings, indices: np.ndarray) -> Strings:
 
 def cut(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Strings:
     """These pieces of the text, which must be in order and not overlap."""
-    bounds = np.zeros(2 * len(starts) + 1, np.int64)
-    bounds[1::2], bounds[2::2] = starts, stops
-    return take(Strings(text, bounds), np.arange(1, len(bounds), 2))
+    offsets = np.zeros(len(starts) + 1, np.int64)
+    np.cumsum(stops - starts, out=offsets[1:])
+    out = np.empty(offsets[-1], np.uint8)
+    for block in blocks(len(starts)):
+        bounds = np.column_stack([starts[block], stops[block]]).astype(np.int64).ravel()
+        pieces = take(Strings(text, bounds), np.arange(0, len(bounds), 2))
+        out[offsets[block.start] : offsets[block.stop]] = pieces.text
+    return Strings(out, offsets)
 
 
 def concatenate(*parts: Strings) -> Strings:
@@ -47,6 +58,17 @@ def join(separator: str, *columns: Strings | np.ndarray) -> Strings:
     """Row by row, with integers written in decimal."""
     arrays = [to_arrow(column if isinstance(column, Strings) else decimal(column)) for column in columns]
     return from_arrow(pc.binary_join_element_wise(*arrays, _scalar(separator)))
+
+
+def joined_runs(strings: Strings, starts: np.ndarray) -> Strings:
+    """Each run, from one start to the next, as one string with spaces between its parts."""
+    runs = pa.LargeListArray.from_arrays(_integers(starts), to_arrow(strings))
+    return from_arrow(pc.binary_join(runs, _scalar(" ")))
+
+
+def terminated(strings: Strings) -> memoryview:
+    """As the lines of a file."""
+    return from_arrow(pc.binary_join_element_wise(to_arrow(strings), _scalar(""), _scalar("\n"))).text.data
 
 
 def choose(condition: np.ndarray, chosen: Strings, otherwise: Strings) -> Strings:
@@ -65,6 +87,10 @@ def decimal(numbers: np.ndarray, widths: np.ndarray | None = None) -> Strings:
 
 def equals(strings: Strings, text: str) -> np.ndarray:
     return truth(pc.equal(to_arrow(strings), _scalar(text)))
+
+
+def differs(first: Strings, second: Strings) -> np.ndarray:
+    return truth(pc.not_equal(to_arrow(first), to_arrow(second)))
 
 
 def ends_with(strings: Strings, suffix: str) -> np.ndarray:

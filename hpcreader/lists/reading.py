@@ -10,14 +10,14 @@ from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError, ListError
 from hpcreader.core.listing import Listing, Members
 from hpcreader.core.strings import Strings
-from hpcreader.lists.entries import ARRAY_SUFFIXES, parse_entries
+from hpcreader.lists.entries import ARRAY_SUFFIXES, Entries, is_data_file, parse_entries
 from hpcreader.lists.faults import Faults, quoted
 from hpcreader.lists.header import parse_header
 from hpcreader.lists.matching import first_equal
 from hpcreader.lists.members import parse_members
-from hpcreader.lists.names import plain_names
+from hpcreader.lists.names import plain_names, stale_fronts
 from hpcreader.lists.packed import join, release_scratch, without_prefix
-from hpcreader.lists.text import read_lines
+from hpcreader.lists.text import Lines, read_lines
 
 ARRAY_READERS = ("hdf5", "numpy")
 
@@ -28,7 +28,7 @@ def read_listing(reader: Reader) -> Listing:
         listing = _read_list(reader, reader.sample_list)
     elif reader.data_file_pattern:
         listing = _match_pattern(reader, reader.data_file_pattern)
-    elif reader.data_filename and names_data_file(reader):
+    elif reader.data_filename and _names_data_file(reader):
         folder, name = os.path.split(os.path.abspath(reader.data_filename))
         listing = _of_files(reader, reader.data_filename, folder, [name])
     elif reader.data_filename:
@@ -39,7 +39,7 @@ def read_listing(reader: Reader) -> Listing:
     return listing
 
 
-def names_data_file(reader: Reader) -> bool:
+def _names_data_file(reader: Reader) -> bool:
     """Whether `data_filename` is the data itself."""
     return reader.name in ARRAY_READERS and (reader.data_filename or "").lower().endswith(ARRAY_SUFFIXES)
 
@@ -69,50 +69,74 @@ def _of_files(reader: Reader, origin: str, folder: str, names: list[str]) -> Lis
 
 
 def _read_list(reader: Reader, path: str) -> Listing:
-    lines, faults = read_lines(path), Faults()
-    if not len(lines):
-        raise ListError(f"{path}: the list is empty")
-    header = parse_header(lines, reader.name in ARRAY_READERS, faults)
-    body = header.body if header else lines
-    if not len(body):
-        faults.add(f"{path}: the list has a header but no entries")
-        faults.raise_if_any()
-
-    own_prefix = header.prefix if header else os.path.dirname(os.path.abspath(path))
-    prefix = os.path.abspath(reader.data_filedir or own_prefix)
-    listing = Listing(path, prefix, Strings.of([]), body.numbers)
-    if header:
-        sample = "group" if header.multi_sample else "file"
-        listing = replace(listing, rooted=True, sample=sample, label_file=header.label_file, own_prefix=own_prefix)
-    if header and header.multi_sample:
-        names, members = parse_members(header, lines.where(1), faults)
-        listing = replace(listing, entries=names, members=members)
-    else:
-        entries = parse_entries(reader.name, body, faults)
-        # Words after a name are ignored only where the labels are to come from elsewhere.
-        meant_as_labels = entries.labelled.any() if header else not entries.bare.all()
-        if meant_as_labels and label_source(reader, listing) in (None, path):
-            entries.require_labels(body, faults)
-        listing = replace(
-            listing,
-            entries=entries.names,
-            rooted=listing.rooted or _is_rooted(reader, entries.names[0]),
-            labels=entries.labels if entries.labelled.all() else None,
-            first_frames=entries.first_frames,
-            annotations=entries.annotations,
-        )
-    del lines, body, header
+    faults = Faults()
+    listing = _parse(reader, read_lines(path), faults)
     first_use = first_equal(plain_names(listing.entries, listing))
     _report_duplicates(listing, first_use, faults)
     faults.raise_if_any()
     return replace(listing, first_use=first_use) if reader.name == "video" else listing
 
 
+def _parse(reader: Reader, lines: Lines, faults: Faults) -> Listing:
+    if not len(lines):
+        raise ListError(f"{lines.path}: the list is empty")
+    header = parse_header(lines, reader.name in ARRAY_READERS, faults)
+    if header is None:
+        return _without_header(reader, lines, faults)
+    body = header.body
+    if not len(body):
+        faults.add(f"{lines.path}: the list has a header but no entries")
+        faults.raise_if_any()
+    prefix = os.path.abspath(reader.data_filedir or header.prefix)
+    listing = Listing(
+        lines.path, prefix, Strings.of([]), body.numbers, True, "file", header.label_file, own_prefix=header.prefix
+    )
+    if header.multi_sample:
+        names, members = parse_members(header, lines.where(1), faults)
+        return replace(listing, entries=names, members=members, sample="group")
+    entries = parse_entries(reader.name, body, faults)
+    # LBANN ignores whatever follows a name here, so it is a label only where it can be nothing else.
+    labelled = entries.labelled.any() and not entries.surplus and reader.name not in ARRAY_READERS
+    return _with_entries(reader, listing, entries, body, bool(labelled), faults)
+
+
+def _without_header(reader: Reader, lines: Lines, faults: Faults) -> Listing:
+    words = len(lines.starts)
+    if reader.name in ARRAY_READERS and words > len(lines) and is_data_file(lines, np.arange(words)).all():
+        lines = lines.word_by_word()  # Caffe and LBANN take several paths on a line
+    entries = parse_entries(reader.name, lines, faults)
+    prefix = os.path.abspath(reader.data_filedir or os.path.dirname(lines.path))
+    listing = Listing(lines.path, prefix, entries.names, lines.numbers)
+    if _labels_itself(reader, listing):
+        entries = replace(entries, names=without_prefix(entries.names, stale_fronts(reader.label_prefix)))
+    listing = replace(listing, rooted=_is_rooted(reader, entries.names[0]))
+    return _with_entries(reader, listing, entries, lines, not entries.bare.all(), faults)
+
+
+def _with_entries(
+    reader: Reader, listing: Listing, entries: Entries, lines: Lines, labelled: bool, faults: Faults
+) -> Listing:
+    if labelled and _labels_itself(reader, listing):
+        entries.require_labels(lines, faults)
+    labels = entries.labels if labelled and entries.labelled.all() else None
+    return replace(
+        listing,
+        entries=entries.names,
+        labels=labels,
+        first_frames=entries.first_frames,
+        annotations=entries.annotations,
+    )
+
+
+def _labels_itself(reader: Reader, listing: Listing) -> bool:
+    return label_source(reader, listing) in (None, listing.origin)
+
+
 def label_source(reader: Reader, listing: Listing) -> str | None:
     """The label file that takes precedence, or None if there is at most the list's own lines."""
     if reader.label_filename:
         return reader.label_filename
-    if reader.data_filename and reader.data_filename != listing.origin:
+    if reader.data_filename and (reader.data_filename != listing.origin or listing.labels is not None):
         return reader.data_filename
     path = listing.label_file
     is_placeholder = listing.sample == "group" and not (path and os.path.isfile(path) and os.path.getsize(path))

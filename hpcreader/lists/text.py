@@ -13,7 +13,7 @@ import numpy as np
 from hpcreader.core.errors import ListError
 from hpcreader.core.strings import Strings
 from hpcreader.lists.faults import quoted
-from hpcreader.lists.packed import MAX_DIGITS, cut
+from hpcreader.lists.packed import MAX_DIGITS, blocks, cut
 
 MAX_BYTES = 4 << 30  # once decompressed
 MAX_LINE_BYTES = 64 << 20
@@ -51,6 +51,11 @@ class Lines:
     def after(self, count: int) -> Self:
         return replace(self, bounds=self.bounds[count:], numbers=self.numbers[count:])
 
+    def word_by_word(self) -> Self:
+        """As if each word had a line of its own."""
+        words = np.arange(self.bounds[0], self.bounds[-1] + 1)
+        return replace(self, bounds=words, numbers=np.repeat(self.numbers, np.diff(self.bounds)))
+
     def where(self, line: int) -> str:
         return f"{self.path}:{self.numbers[line]}"
 
@@ -67,13 +72,13 @@ class Lines:
     def integers(self, words: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The words' values, and which of them are whole numbers at all."""
         values, valid = np.zeros(len(words), np.int64), np.zeros(len(words), bool)
-        for start in range(0, len(words), 1 << 14):
-            block = slice(start, start + (1 << 14))
+        for block in blocks(len(words)):
             values[block], valid[block] = _integers(self.text, self.starts[words[block]], self.stops[words[block]])
         return values, valid
 
 
 def _integers(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    starts, stops = starts.astype(np.int64), stops.astype(np.int64)
     initials = text[starts]
     negative = initials == ord("-")
     lengths = stops - starts - (negative | (initials == ord("+")))
@@ -87,27 +92,31 @@ def _integers(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> tuple[
 
 
 def read_lines(path: str) -> Lines:
-    text = bytearray()
-    starts, stops, firsts, numbers = ([np.zeros(0, np.int64)] for _ in range(4))
+    # These grow in place, where a list of arrays would be copied once more and leave holes in the heap.
+    text, starts, stops, bounds, numbers = (bytearray() for _ in range(5))
     line, words = 1, 0
     try:
         for raw in _pieces(path):
             piece = _clean(raw, path, line)
             begins, ends, lines_before, line_count = _find_words(np.frombuffer(piece, np.uint8))
             leading = np.flatnonzero(np.diff(lines_before, prepend=-1))
-            starts.append(begins + len(text))
-            stops.append(ends + len(text))
-            firsts.append(leading + words)
-            numbers.append(lines_before[leading] + line)
+            starts += (begins + len(text)).astype(np.uint32).data
+            stops += (ends + len(text)).astype(np.uint32).data
+            bounds += (leading + words).astype(np.int32).data
+            numbers += (lines_before[leading] + line).astype(np.uint32).data
             text += piece
             line, words = line + line_count, words + len(begins)
-            _check_size(path, len(text), words)
+            _check_size(path, len(text), max(words, line))
     except (OSError, EOFError, zlib.error) as error:
         raise ListError(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}") from error
-    firsts.append(np.array([words]))
-    columns = map(np.concatenate, (starts, stops, firsts))
+    bounds += np.int32(words).tobytes()
     return Lines(
-        path, np.frombuffer(text, np.uint8), *columns, np.concatenate(numbers, dtype=np.uint32, casting="unsafe")
+        path,
+        np.frombuffer(text, np.uint8),
+        np.frombuffer(starts, np.uint32),
+        np.frombuffer(stops, np.uint32),
+        np.frombuffer(bounds, np.int32),
+        np.frombuffer(numbers, np.uint32),
     )
 
 
@@ -122,8 +131,6 @@ def _pieces(path: str) -> Iterator[bytes]:
 
 def _clean(piece: bytes, path: str, line: int) -> bytes:
     """UTF-8 with no byte order mark, and with each line ended by a line feed."""
-    if b"\r" in piece:
-        piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
 
     def refuse(place: int, why: str) -> ListError:
         number = line + piece.count(b"\n", 0, place)
@@ -136,6 +143,8 @@ def _clean(piece: bytes, path: str, line: int) -> bytes:
     last_line = piece.rfind(b"\n", 0, -1) + 1
     if len(piece) - 1 - last_line > MAX_LINE_BYTES:
         raise refuse(last_line, f"this line is longer than the limit of {MAX_LINE_BYTES >> 20} MiB")
+    if b"\r" in piece:
+        piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if piece.isascii():
         return piece
     try:
@@ -156,4 +165,6 @@ def _find_words(piece: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, 
 
 def _check_size(path: str, size: int, words: int) -> None:
     if size >= MAX_BYTES or words > MAX_WORDS:
-        raise ListError(f"{path}: is past the limit of {MAX_BYTES >> 30} GiB or {MAX_WORDS:,} words: divide it")
+        raise ListError(
+            f"{path}: is past the limit of {MAX_BYTES >> 30} GiB or {MAX_WORDS:,} words or lines: divide it"
+        )

@@ -1,0 +1,100 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from hpcreader.config.model import Reader
+from hpcreader.core.errors import ConfigError, ListError
+from hpcreader.core.fields import Field
+from hpcreader.lists import read_labels
+
+LIST = "SINGLE-SAMPLE\n2\n/data\nowl/a.jpg\n/my b.jpg\n"
+ROWS = np.array([0, 2, 2, 5])
+
+
+@pytest.mark.parametrize(
+    ("labels", "keys"),
+    [
+        ("/my b.jpg 7\nunlisted.jpg 1\nunlisted.jpg 99\nowl/a.jpg 3\nowl/a.jpg 3", {"num_labels": 8}),
+        ("\ufeffmy b.jpg\t7\r\n\r\n./owl/a.jpg  03 owl \r\n", {}),
+        ("/data//my b.jpg 7\n/data/owl/a.jpg 3", {}),
+        ("/data/my b.jpg 7\n/new/owl/a.jpg 3", {"data_filedir": "/new"}),
+        ("/old/my b.jpg 7\n/old/owl/a.jpg 3", {"label_prefix": "/old"}),
+        ("/old/my b.jpg 7\n/old/owl/a.jpg 3", {"label_prefix": "/old/"}),
+    ],
+)
+def test_labels_follow_names(load, labels, keys):
+    found = load(LIST, labels=labels, **keys).labels
+    assert (found.tolist(), found.dtype) == ([3, 7], np.int64)
+
+
+def test_label_prefix_is_stripped_from_the_label_lines_alone(load):
+    catalog = load("a.jpg\nold/a.jpg", labels="old/old/a.jpg 2\nold/a.jpg 1", label_prefix="old")
+    assert catalog.labels.tolist() == [1, 2]
+    assert load("/old/a.jpg 1", label_prefix="/old", data_filedir="/new").listing.path(0) == "/new/a.jpg"
+
+
+def test_precedence(load, tmp_path):
+    for label, name in enumerate(["line.txt", "data.txt"], start=1):
+        (tmp_path / name).write_text(f"a.jpg {label}")
+    listed, data = "SINGLE-SAMPLE\n1\n/d\nline.txt\na.jpg 0", str(tmp_path / "data.txt")
+    assert load(listed.replace("line.txt\n", "")).labels == [0]
+    assert load(listed).labels == [1]
+    assert load(listed, data_filename=data).labels == [2]
+    assert load(listed, data_filename=data, labels="a.jpg 3").labels == [3]
+    assert load(None, data_filename=data, labels="a.jpg 3").labels == [3]
+
+
+def test_all_faults_come_at_once(load, tmp_path):
+    with pytest.raises(ListError) as caught:
+        load("a.jpg\nb.jpg\nc.jpg\n", labels="a.jpg 1\nc.jpg 10\nz.jpg\na.jpg 2\n", num_labels=10)
+    assert str(caught.value).replace(f"{tmp_path}/", "").splitlines() == [
+        'labels.txt:3: "z.jpg" has no label: write a space and a number after the name',
+        'labels.txt:4: "a.jpg" has the label 2, but line 1 gives it 1',
+        'list.txt:2: "b.jpg" has no label in labels.txt',
+        'labels.txt:2: "c.jpg" has the label 10, but num_labels allows 0 to 9',
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "labels", "message"),
+    [
+        (LIST, "/old/x/owl/a.jpg 3\n/old/x/my b.jpg 7", 'label_prefix: "/old/x/"'),
+        (LIST, "\n", "the label file is empty"),
+        (LIST, "owl/a.jpg,3", "write a space and a number"),
+        ("SINGLE-SAMPLE\n1\n/d\ngone.txt\na.jpg", None, "its label line names .*gone.txt"),
+        ("a.jpg 1\nb.jpg -1", None, 'list.txt:2: "b.jpg" has the label -1'),
+    ],
+)
+def test_messages(load, content, labels, message):
+    with pytest.raises(ListError, match=message):
+        load(content, labels=labels, num_labels=10)
+
+
+def test_rows_are_labelled_by_name_or_by_file(load):
+    def labels(text):
+        return load("a.h5\nempty.h5\nb.h5", "hdf5", text, ROWS).labels.tolist()
+
+    assert labels("b.h5 2\na.h5 1") == [1, 1, 2, 2, 2]
+    assert labels("b.h5:2 9\na.h5 1\nb.h5:0 7\nb.h5:1 8\na.h5:1 1") == [1, 1, 7, 8, 9]
+    assert load("a.h5 1\nempty.h5 0\nb.h5 2", "hdf5", starts=ROWS).labels.tolist() == [1, 1, 2, 2, 2]
+    with pytest.raises(ListError, match=r'list\.txt:3: "b\.h5:1" has no label'):
+        labels("a.h5 1\nb.h5:0 7\nb.h5:2 7")
+    with pytest.raises(ListError, match=r'"a\.h5:1" has the label 5, but line 1 gives it 1'):
+        labels("a.h5 1\nb.h5 2\na.h5:1 5")
+
+
+def test_groups_are_labelled_through_the_label_line(load, tmp_path):
+    (tmp_path / "groups.txt").write_text("/d/a.h5:r/2 5\na.h5:r/1 4\n")
+    assert load("MULTI-SAMPLE_INCLUSION\n2 0 1\n/d\ngroups.txt\n/a.h5 2 0 r/1 r/2", "hdf5").labels.tolist() == [4, 5]
+
+
+@pytest.mark.parametrize("labels", ["a 17 6\nb 7\na 1 5", "a:17 6\nb 7\na:1 5"])
+def test_a_clips_start_is_never_taken_for_its_label(load, labels):
+    assert load("a 1 0\na 17 0\nb 1 0", "video", labels).labels.tolist() == [5, 6, 7]
+
+
+def test_a_field_named_label_is_not_silently_replaced(load):
+    catalog = replace(load("a.h5 1", "hdf5"), fields={"label": Field(np.dtype("f4"), ())})
+    with pytest.raises(ConfigError, match="both from the data files"):
+        read_labels(Reader(name="hdf5"), catalog)
