@@ -111,9 +111,11 @@ def require_planes(name: str, field: Field) -> None:
     shape = field.shape
     if len(shape) < 2:
         raise ConfigError(f'field "{name}" is {field}, but a height and a width are needed: give the field a shape')
-    if field.kind == "array" and len(shape) > 2 and shape[-1] in (1, 3, 4) and min(n or 5 for n in shape[-3:-1]) > 4:
+    if len(shape) > 2 and shape[-1] in (1, 3, 4) and min(n or 5 for n in (shape[0], *shape[-3:-1])) > 4:
         order = [len(shape) - 1, *range(len(shape) - 1)]
-        raise ConfigError(f'field "{name}" is {field}, with its channels last: give the field `transpose: {order}`')
+        raise ConfigError(
+            f'field "{name}" is {field}, with its channels last: they must come first, as with `transpose: {order}`'
+        )
 
 
 def pick(draw: float, count: int) -> int:

@@ -9,6 +9,7 @@ from hpcreader.core.errors import ReaderError
 from hpcreader.core.fields import Field, Fields, Sample
 from hpcreader.transforms.affine import Coefficients
 from hpcreader.transforms.base import Transform
+from hpcreader.transforms.call import Call
 from hpcreader.transforms.targets import Targets, Values
 
 NO_DRAWS = np.empty(0)
@@ -33,13 +34,18 @@ class Plan:
 
     def apply(self, sample: Sample, draws: Sequence[np.ndarray], start: int = 0, stop: int | None = None) -> Sample:
         """Run `steps[start:stop]`. `draws[k]` belongs to the k-th random step. The result may be views of `sample`."""
-        values: dict[str, Values] = {}
+        values = dict(self.values)
         for step in self.steps[start:stop]:
             try:
-                on = step.on or self._bind_late(step.transform, sample, values)
+                on = step.on or bind(step.transform, self._fields_of(sample), values)[0]
                 sample = step.transform.apply(sample, on, NO_DRAWS if step.slot is None else draws[step.slot])
             except ReaderError as error:
                 raise type(error)(f"{step.where}: {error}") from error
+            if isinstance(step.transform, Call):  # of what was known, only the order of the channels is assumed to last
+                values = {
+                    name: replace(Values.of(now), bgr=values.get(name, Values()).bgr)
+                    for name, now in self._fields_of(sample).items()
+                }
         return sample
 
     def rows_read(self, draws: Sequence[np.ndarray], height: int, width: int) -> int:
@@ -48,15 +54,13 @@ class Plan:
             return height
         return self.steps[0].transform.rows_read(height, width, draws[self.steps[0].slot])
 
-    def _bind_late(self, transform: Transform, sample: Sample, values: dict[str, Values]) -> Targets:
+    def _fields_of(self, sample: Sample) -> Fields:
         fields = {}
         for name, array in sample.items():
             before = self.fields.get(name)
             kind = before.kind if before and len(before.shape) == array.ndim else "array"
             fields[name] = Field(array.dtype, array.shape, kind)
-            if name in self.values:
-                values.setdefault(name, replace(Values.of(fields[name]), bgr=self.values[name].bgr))
-        return bind(transform, fields, values)[0]
+        return fields
 
 
 def bind(transform: Transform, fields: Fields, values: dict[str, Values]) -> tuple[Targets, Fields]:

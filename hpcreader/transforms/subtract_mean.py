@@ -1,5 +1,4 @@
 import os
-import re
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -21,10 +20,7 @@ class MeanFile:
 
 
 def _load(written: Any, info: ValidationInfo) -> MeanFile:
-    path = os.path.expanduser(os.path.expandvars(str(written)))
-    if unset := re.search(r"\$\{?(\w+)", path):
-        raise ValueError(f"the variable {unset[1]} is not set")
-    path = os.path.join(info.context.folder if info.context else "", path)
+    path = os.path.join(info.context.folder if info.context else "", str(written))
     mean = read_mean(path)
     return MeanFile(path, -mean, float(mean.max()))
 

@@ -133,3 +133,11 @@ def test_call_with_fields_sees_only_those(photo):
 def test_a_failing_call_is_explained(photo, function, words):
     with pytest.raises(DataError, match=f"c.yaml:1: call: .*{words}"):
         run(photo, ("call", {"function": function}))
+
+
+def test_steps_after_each_call_follow_what_it_returned(photo):
+    keep = ("call", {"function": lambda sample, rng: sample})
+    to_unit = ("call", {"function": lambda sample, rng: {"data": sample["data"] / 255}})
+    np.testing.assert_allclose(run(photo, keep, "bgr", to_unit, NORMALIZE), run(photo, "bgr", NORMALIZE), atol=1e-6)
+    with pytest.raises(ConfigError, match=r"c.yaml:2: horizontal_flip: .*channels last"):
+        run(photo, ("call", {"function": lambda sample, rng: {"data": sample["data"].T}}), "horizontal_flip")
