@@ -25,13 +25,15 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", FLOAT, list("+-.0123456
 
 
 def to_yaml(config: Config) -> str:
+    tree = {"data_reader": to_tree(config)}
+    return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
+
+
+def to_tree(config: Config) -> Tree:
     top = config.model_dump(mode="json", exclude_defaults=True, exclude={"reader"})
     if config.run_record:
         top["run_record"] = escape_path(config.run_record)
-    top["reader"] = [_reader(reader) for reader in config.reader]
-    return yaml.dump(
-        {"data_reader": top}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120
-    )
+    return top | {"reader": [_reader(reader) for reader in config.reader]}
 
 
 def _reader(reader: Reader) -> Tree:

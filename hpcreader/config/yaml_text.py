@@ -20,8 +20,10 @@ def parse_yaml(text: str, name: str, faults: Faults, *, folder: str | None = Non
         return _Builder(yaml.parse(text, _Loader), name, folder, faults).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line if error.problem_mark else 0
-        tabbed = "\t" in "".join(text.splitlines()[line : line + 1])
-        hint = ": indent with spaces, not tabs" if tabbed else ""
+        shown = "".join(text.splitlines()[line : line + 1])[:80]  # as a repr, so that invisible characters show
+        hint = f", in {shown!r}" + (": indent with spaces, not tabs" if "\t" in shown else "")
+        if (odd := text.find("\N{NO-BREAK SPACE}")) >= 0:
+            hint += f" (line {len(text[: odd + 1].splitlines())} has a no-break space: type a plain one)"
         problem = " ".join(filter(None, (error.problem, error.context)))
         raise ConfigError(f"{name}:{line + 1}: is not valid YAML: {problem}{hint}") from None
     except (yaml.YAMLError, UnicodeError) as error:

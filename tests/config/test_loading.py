@@ -160,6 +160,7 @@ def test_merges_are_not_repeats(write):
         ("seed: !!python/object/apply:os.getpid []", "is not supported"),
         ("seed: 1\n---\nseed: 2", "a.yaml:3: a second YAML document"),
         ("data_reader:\n\tseed: 1", "a.yaml:2: .*not tabs"),
+        ("a:\xa0\n  b: 1\n  c: 2", "line 1 has a no-break space"),
         ("seed: \0", "not valid YAML"),
         ("", 'should hold "data_reader"'),
         ("seed: 1\ndata_reader: {reader: []}", 'a.yaml:1: "seed" belongs under'),

@@ -39,7 +39,8 @@ def _reader(message: Message, metadata: Text | None) -> Tree | None:
     elif reader.keys() & {"validation_fraction", "tournament_fraction"}:
         reader["validation_transforms"] = reader["transforms"]  # LBANN's splits are copies of their reader
 
-    message.allow("data_local_filedir", "sample_list_keep_order", "num_labels")
+    message.allow("data_local_filedir", "sample_list_keep_order")
+    message.allow("num_labels")  # for arrays it is only the width of LBANN's one-hot labels
     message.inert("first_n", "max_files_to_load", why=f"LBANN's {name} reader does not use it")
     message.refuse("is_partitioned", "partition_overlap", "partition_mode", why="give each trainer its own list")
     message.refuse("sample_list_per_model", "index_list_per_model", why="there is no model here; name the list itself")

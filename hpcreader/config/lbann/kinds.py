@@ -88,8 +88,7 @@ def _npz_list(message: Message) -> Tree:
 
 def _numpy(message: Message, path: Text, fields: Tree) -> Tree:
     message.inert("label_filename", why="the labels are in the data file")
-    reader = {"name": "numpy", "data_filename": path, "sample": "row", "fields": fields}
-    return reader | {"num_labels": message.integer("num_labels") or None} if "labels" in fields else reader
+    return {"name": "numpy", "data_filename": path, "sample": "row", "fields": fields}
 
 
 def _data_file(message: Message) -> Text:
