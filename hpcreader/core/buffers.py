@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -13,10 +12,14 @@ SMALLEST_POOLED = 2**16  # malloc reuses smaller blocks well enough
 MOST_IDLE = 32  # so that a burst, such as a kept epoch that is let go, is given back
 
 
+def fresh_bytes(size: int | tuple[int, ...]) -> np.ndarray:
+    return np.empty(size, np.uint8)
+
+
 class BufferPool:
     """A block comes back by itself when the last view of it is dropped, so a kept batch never changes."""
 
-    def __init__(self, new_block: Callable[[int], np.ndarray] = partial(np.empty, dtype=np.uint8)) -> None:
+    def __init__(self, new_block: Callable[[int], np.ndarray] = fresh_bytes) -> None:
         self._new_block = new_block
         self._idle: list[np.ndarray] = []
         self._returned: deque[np.ndarray] = deque(maxlen=MOST_IDLE)  # finalizers run anywhere, so they take no lock

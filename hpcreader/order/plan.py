@@ -56,31 +56,33 @@ class Planner:
 
     def plan(self, epoch: int, start: int, count: int) -> Plan:
         """Up to `count` steps from position `start`."""
-        size = self.order.size
         edges = self.steps.edges(start, count)
         firsts, lengths = self.steps.shares(edges, self.rank)
         cuts = np.concatenate([[0], np.cumsum(lengths)])
         positions = np.repeat(firsts - cuts[:-1], lengths) + np.arange(cuts[-1])
-        padded = self.steps.last_batch == "pad"
-        ids = self.order.ids_at(epoch, positions % size if padded else positions)
+        ids, delivered, valid = self.samples_at(epoch, positions)
         terms = _digest_terms(positions, ids)
-        global_sizes = np.diff(np.minimum(edges, size))
-        valid = positions < size if padded else None
-
+        global_sizes = np.diff(np.minimum(edges, self.order.size))
         if len(self.skipped):
-            holes = self.order.positions_of(epoch, self.skipped)
-            global_sizes -= np.diff(np.searchsorted(holes, edges))
-            sound = ~np.isin(ids, self.skipped)
-            if valid is None:
-                ids, terms, cuts = ids[sound], terms[sound], np.concatenate([[0], np.cumsum(sound)])[cuts]
-            else:
-                first_sound = np.setdiff1d(np.arange(len(holes) + 1), holes)[:1]
-                ids, valid = np.where(sound, ids, self.order.ids_at(epoch, first_sound)), valid & sound
+            global_sizes -= np.diff(np.searchsorted(self.order.positions_of(epoch, self.skipped), edges))
+            ids, terms, cuts = ids[delivered], terms[delivered], np.concatenate([[0], np.cumsum(delivered)])[cuts]
         if valid is not None:
             terms *= valid
         # reduceat gives an empty run the next term, not 0.
         digests = np.add.reduceat(np.append(terms, np.uint64(0)), cuts[:-1]) * (np.diff(cuts) > 0)
         return Plan(epoch, edges, cuts, ids, valid, global_sizes, digests)
+
+    def samples_at(self, epoch: int, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+        """The id at each position; whether it is delivered; and, under `last_batch: pad`, whether it is no repeat."""
+        if self.steps.last_batch != "pad":
+            ids = self.order.ids_at(epoch, positions)
+            return ids, ~np.isin(ids, self.skipped), None
+        ids, valid = self.order.ids_at(epoch, positions % self.order.size), positions < self.order.size
+        if len(self.skipped):  # padding fills the holes too, so that every batch has one shape
+            holes, damaged = self.order.positions_of(epoch, self.skipped), np.isin(ids, self.skipped)
+            first_sound = np.setdiff1d(np.arange(len(holes) + 1), holes)[:1]
+            ids, valid = np.where(damaged, self.order.ids_at(epoch, first_sound), ids), valid & ~damaged
+        return ids, np.ones(len(ids), bool), valid
 
     def others_digest(self, epoch: int, start: int, stop: int) -> int:
         """What the other ranks add to the digest of these positions."""

@@ -14,6 +14,7 @@ SOURCES = {
     "video": "hpcreader.sources.video:VideoSource",
     "detection": "hpcreader.sources.detection:DetectionSource",
 }
+ARRAY_READERS = ("hdf5", "numpy")  # their files must be opened to count their samples
 
 
 def make_source(reader: Reader, listing: Listing) -> ArraySource | MediaSource:

@@ -1,0 +1,5 @@
+import sys
+
+from hpcreader.cli import main
+
+sys.exit(main())

@@ -1,0 +1,51 @@
+"""The `hpcreader` command. A command's module is imported only when it is run."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from hpcreader.core.errors import ReaderError
+from hpcreader.core.log import log
+
+COMMANDS = {
+    "run": ("run", "preload and read epochs; print rate, waits, memory and each epoch's order digest"),
+    "order": ("order", "print which sample stands where in an epoch, as TSV"),
+    "replay": ("replay", "write one step's batch as .npz or as a .png sheet"),
+    "check": ("check", "list all faults of config, lists and labels, and the memory plan"),
+    "list": ("lists", "make, split or write a sample list"),
+    "convert": ("convert", "print the YAML for an LBANN prototext or a Caffe net"),
+    "doctor": ("doctor", "show the MPI library, ranks, nodes, cores, GPUs, memory and optional parts"),
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(prog="hpcreader", description="A distributed sample-list data reader.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (module_name, summary) in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if argv and argv[0] == name:
+            module = importlib.import_module(f"{__name__}.{module_name}")
+            module.add_arguments(command)
+    args = parser.parse_args(argv)
+    try:
+        module.main(args)
+        sys.stdout.flush()
+    except ReaderError as error:
+        _fail(error)
+        return 1
+    except BrokenPipeError:  # as from `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0
+
+
+def _fail(error: ReaderError) -> None:
+    if not error.agreed_rank:
+        log.error("%s", error)
+    if error.agreed_rank is None and "mpi4py.MPI" in sys.modules:  # the other ranks do not know
+        from hpcreader.cluster.failing import end_job
+
+        end_job()

@@ -1,0 +1,133 @@
+"""hpcreader check: all the faults at once, what the data is like, and the memory plan."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+
+import numpy as np
+
+from hpcreader.cli import arguments
+from hpcreader.cluster import Cluster, join, launch, resources
+from hpcreader.cluster.failing import end_job_on_uncaught_exception
+from hpcreader.config import Config
+from hpcreader.config.model import DataStore
+from hpcreader.core.errors import DamagedSample, DataError, ReaderError
+from hpcreader.core.log import size_text
+from hpcreader.job.agreement import agreed_config
+from hpcreader.job.arrays import RaggedDataset
+from hpcreader.job.catalogs import open_list
+from hpcreader.job.dataset import Dataset, Rank, pipelines
+from hpcreader.job.datasets import open_dataset
+from hpcreader.job.media import MediaDataset
+from hpcreader.job.preload import preload
+from hpcreader.job.roles import check_steps, make_order, make_steps, role_names
+
+CLASSES_LISTED = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_config(parser)
+    parser.add_argument("--ranks", type=arguments.positive, metavar="P", help="plan for this many ranks")
+    parser.add_argument("--nodes", type=arguments.positive, metavar="N", help="plan for this many nodes")
+    parser.add_argument("--deep", action="store_true", help="read every sample; quicker under srun or mpirun")
+
+
+def main(args: argparse.Namespace) -> None:
+    cluster = join() if launch.launched() else Cluster()
+    if cluster.size > 1:
+        end_job_on_uncaught_exception()
+    config = agreed_config(cluster, args.config, args.set, 0)
+    nodes = args.nodes or cluster.nodes
+    ranks = args.ranks or max(cluster.size, nodes * config.ranks_per_replica)
+    faults: dict[str, None] = {}  # in order, each once
+    lines, datasets = [], []
+
+    @contextmanager
+    def noting() -> Iterator[None]:
+        try:
+            yield
+        except ReaderError as error:
+            faults.update(dict.fromkeys(str(error).splitlines()))
+
+    with ExitStack() as stack:
+        rank = Rank.start(cluster, config, stack)
+        for reader in config.reader:
+            with noting():
+                pipelines(reader, role_names(reader))
+            with noting():
+                dataset = _examine(open_dataset(reader, rank, open_list, all_faults=True), args.deep)
+                datasets.append(dataset)
+                errors = list(dataset.files.skipped.values())
+                damaged = [error for error in errors if isinstance(error, DamagedSample)]
+                if len(damaged) <= reader.max_bad_samples:
+                    lines += [f"would skip {error}" for error in damaged]
+                    errors = [error for error in errors if not isinstance(error, DamagedSample)]
+                faults.update(dict.fromkeys(map(str, errors)))
+                for role in dataset.selection.roles:
+                    with noting():
+                        lines += _describe(config, dataset, role, ranks)
+    if cluster.rank == 0:
+        print(*lines, *_memory_plan(config.data_store, datasets, nodes), sep="\n")
+        if not faults:
+            print("no faults" + ("" if args.deep else "; --deep also reads every sample"))
+    sys.stdout.flush()
+    count = f"{len(faults)} fault{'s' * (len(faults) > 1)}"
+    cluster.raise_any(ReaderError("\n".join([f"{count}:", *faults])) if faults else None)
+
+
+def _examine(dataset: Dataset, deep: bool) -> Dataset:
+    """Read a few samples for their sizes, or all of them, holding none and noting every fault."""
+    dataset.files.forgiven, dataset.files.max_bad_samples = (DataError,), sys.maxsize
+    if deep:
+        datasets = [dataset]
+        preload(datasets, DataStore(max_mem=0, hold="encoded"), dataset.rank)  # type: ignore[arg-type]
+        dataset = datasets[0]
+    elif isinstance(dataset, MediaDataset):
+        dataset.place(replicated=False)
+        dataset.probe()
+        dataset.files.share_faults(dataset.rank.cluster)
+    dataset.close()
+    return dataset
+
+
+def _describe(config: Config, dataset: Dataset, role: str, ranks: int) -> Iterator[str]:
+    catalog, selected = dataset.catalog, dataset.selection.roles[role]
+    order = make_order(config, dataset.reader, role, len(catalog), selected)
+    steps, plan = make_steps(config, dataset.reader, order, ranks), dataset.bind(dataset.pipelines[role])
+    yield (
+        f"{role}: {order.size:,} samples from {len(catalog.listing):,} entries of {catalog.listing.origin}, "
+        f"{len(steps):,} steps of {steps.batch_size} on {ranks} rank{'s' * (ranks > 1)}"
+    )
+    for name, field in plan.fields.items():
+        final = replace(field, dtype=np.dtype(np.float32)) if name in plan.affine else field
+        yield f"  {name}: {final}" + (", before call" if plan.open_ended else "")
+    if catalog.labels is not None:
+        classes, counts = np.unique(
+            catalog.labels if selected is None else catalog.labels[selected], return_counts=True
+        )
+        each = ", ".join(f"{label}: {count:,}" for label, count in zip(classes[:CLASSES_LISTED], counts, strict=False))
+        each += ", ..." * (len(classes) > CLASSES_LISTED)
+        yield f"  {len(classes):,} classes of {counts.min():,} to {counts.max():,} samples ({each})"
+    check_steps(role, steps)
+
+
+def _memory_plan(settings: DataStore, datasets: list[Dataset], nodes: int) -> Iterator[str]:
+    if not datasets:
+        return
+    limit = resources.free_memory() // 2 if settings.max_mem is None else int(settings.max_mem)
+    origin = "half of what is free here" if settings.max_mem is None else "max_mem"
+    sharers = 1 if settings.copies == "node" else nodes
+    compact = sum(dataset.count * dataset.record_size() for dataset in datasets)
+    decoded = sum(d.count * (d.decoded_size if isinstance(d, MediaDataset) else d.record_size()) for d in datasets)
+    forms = {"": compact} if compact == decoded else {"encoded": compact, "decoded": decoded}
+    yield f"memory on {nodes} node{'s' * (nodes > 1)}, with {size_text(limit)} each ({origin}):"
+    for form, size in forms.items():
+        if settings.hold in ("auto", form) or not form:
+            rest = "go to spill_dir" if settings.spill_dir else "be read again every epoch"
+            enough = f", and {-(-size // max(1, limit)):,} nodes would hold it all"
+            verdict = "fits" if size / sharers <= limit else f"{1 - limit * sharers / size:.0%} would {rest}{enough}"
+            yield f"  {f'held {form}, about ' if form else ''}{size_text(size / sharers)} a node: {verdict}"
+    if any(isinstance(dataset, RaggedDataset) and not dataset.sample_size for dataset in datasets):
+        yield "  that leaves out the fields whose size varies: --deep measures them"

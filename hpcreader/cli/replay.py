@@ -1,0 +1,61 @@
+"""hpcreader replay: one step's batch, as a file."""
+
+import argparse
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from hpcreader.cli import arguments
+from hpcreader.core.errors import ConfigError
+from hpcreader.job.offline import offline_role
+from hpcreader.job.replay import Replayed, replay_arrays
+from hpcreader.lists import find_samples
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    arguments.add_config(parser, or_record=True)
+    arguments.add_role(parser)
+    parser.add_argument("--epoch", type=int, required=True, metavar="E")
+    parser.add_argument("--step", type=int, required=True, metavar="S")
+    arguments.add_ranks(parser)
+    parser.add_argument("--raw", action="store_true", help="before the transforms")
+    parser.add_argument("--out", type=Path, required=True, metavar="F", help="a .npz of arrays, or a .png sheet")
+
+
+def main(args: argparse.Namespace) -> None:
+    suffix = args.out.suffix.lower()
+    if suffix not in (".npz", ".png"):
+        raise ConfigError(f"--out {args.out} should end in .npz or .png")
+    offline = offline_role(args.config, args.set, args.role, args.ranks)
+    listing = offline.catalog.listing
+    spellings = (str(args.out.absolute()), relative := os.path.relpath(args.out, listing.prefix), f"/{relative}")
+    if args.out.exists() and any(len(find_samples(offline.catalog, name)) for name in spellings):
+        raise ConfigError(f"--out {args.out} is one of the data files in {listing.origin}")
+    replayed = replay_arrays(offline, args.epoch, args.step, args.rank, args.raw)
+    try:
+        if suffix == ".npz":
+            _write_arrays(args.out, replayed)
+        else:
+            from hpcreader.cli.sheet import write_sheet
+
+            names, ids = offline.catalog.names(replayed.plan.ids), replayed.plan.ids.tolist()
+            captions = [f"{sample} {name}" for sample, name in zip(ids, names, strict=True)]
+            write_sheet(args.out, replayed.columns, replayed.fields, captions)
+    except OSError as error:
+        raise ConfigError(f"cannot write {args.out}: {error.strerror}") from None
+    print(f"{args.out}: {len(replayed.plan.ids)} samples of epoch {args.epoch}, step {args.step}")
+
+
+def _write_arrays(path: Path, replayed: Replayed) -> None:
+    """A field whose shape varies is an array a sample, `name/0` and so on, so that nothing needs pickling."""
+    arrays = {"ids": replayed.plan.ids} | ({} if replayed.plan.valid is None else {"valid": replayed.plan.valid})
+    for name, column in replayed.columns.items():
+        name = f"field/{name}" if name in arrays else name
+        arrays |= {f"{name}/{k}": x for k, x in enumerate(column)} if isinstance(column, list) else {name: column}
+    # Not numpy.savez, whose own parameters would swallow a field named "file".
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)

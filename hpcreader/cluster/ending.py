@@ -1,0 +1,86 @@
+"""Closing exactly once, however the script ends, without leaving other ranks waiting for ever."""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable
+
+from hpcreader.cluster.cluster import Cluster
+from hpcreader.cluster.failing import end_job_on_error
+from hpcreader.cluster.watchdog import Watchdog
+from hpcreader.core.errors import ClusterError
+
+
+class Ending:
+    """`shut_down` is collective. `others_reading` says if a peer is in mid-pass over a role that this rank read."""
+
+    def __init__(
+        self, cluster: Cluster, watchdog: Watchdog, shut_down: Callable[[], None], others_reading: Callable[[], bool]
+    ) -> None:
+        self.begun = False
+        self._cluster, self._watchdog = cluster, watchdog
+        self._shut_down: Callable[[], None] | None = shut_down
+        self._others_reading = others_reading
+        self._cause: str | None = None
+        self._process, self._lock = os.getpid(), threading.Lock()
+        atexit.register(self._at_exit)
+        self._finalize_key = None
+        if cluster.size > 1:
+            from mpi4py import MPI
+
+            # MPI deletes COMM_SELF's attributes as it starts to finalize, which a script may ask for at any time.
+            self._finalize_key = MPI.Comm.Create_keyval(delete_fn=lambda *_: self._at_finalize())
+            MPI.COMM_SELF.Set_attr(self._finalize_key, True)
+
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return
+        self.begun = True
+        with self._lock:
+            shut_down, self._shut_down = self._shut_down, None
+            if shut_down is None:
+                return
+            try:
+                shut_down()
+            except BaseException as error:
+                self._cause = f"failed to close ({error})"
+                self._shut_down = self._fail_again if self._cluster.size > 1 else None
+                raise
+            atexit.unregister(self._at_exit)
+        key, self._finalize_key = self._finalize_key, None
+        if key is not None:
+            from mpi4py import MPI
+
+            MPI.COMM_SELF.Delete_attr(key)
+            MPI.Comm.Free_keyval(key)
+
+    def abandon(self, error: BaseException) -> None:
+        """Leave with an exception, and so with no blocking call. The script may yet catch it and go on."""
+        self.begun = True
+        self._cause = f"exited with {error!r} inside `with hpcreader.open(...)`"
+        if self._cluster.threads_may_call_mpi and os.getpid() == self._process:
+            threading.Thread(target=self._close_unseen, name="hpcreader-close", daemon=True).start()
+
+    def _close_unseen(self) -> None:
+        with end_job_on_error():
+            self.close()
+
+    def _at_exit(self) -> None:
+        if self._cluster.size > 1:
+            self._watchdog.leaving(self._left_early)
+        self._close_unseen()
+
+    def _at_finalize(self) -> None:
+        if self._finalize_key is not None:
+            self._finalize_key = None
+            self._close_unseen()
+
+    def _left_early(self) -> str | None:
+        if self._cause:
+            return f"{self._cause}, and the other ranks did not follow"
+        if self._others_reading():
+            return "exited without closing the reader, while other ranks are still reading"
+        return None
+
+    def _fail_again(self) -> None:
+        raise ClusterError(f"rank {self._cluster.rank} {self._cause}")

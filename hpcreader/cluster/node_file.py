@@ -1,0 +1,92 @@
+"""Nameless files that a node's ranks share. The kernel frees one with its last user, so a kill leaves nothing."""
+
+import itertools
+import mmap
+import os
+import tempfile
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcreader.core.errors import ClusterError
+from hpcreader.core.log import size_text
+
+ALIGNMENT = 64
+
+
+class NodeFile:
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.size = os.fstat(descriptor).st_size
+        weakref.finalize(self, os.close, descriptor).atexit = False
+
+    def map(self) -> np.ndarray:
+        """The whole file as bytes. Reserve a part before writing to it this way."""
+        return np.frombuffer(mmap.mmap(self.descriptor, self.size) if self.size else bytearray(), np.uint8)
+
+    def reserve(self, offset: int, size: int) -> None:
+        """Claim pages now, so that a lack of them is an OSError here and not a SIGBUS later."""
+        if size:
+            os.posix_fallocate(self.descriptor, offset, size)
+
+    def write(self, offset: int, array: np.ndarray) -> None:
+        data, done = array.reshape(-1).view(np.uint8), 0
+        while done < len(data):
+            done += os.pwrite(self.descriptor, data[done:].data, offset + done)
+
+    def read(self, offset: int, out: memoryview) -> None:
+        done = 0
+        while done < len(out):
+            count = os.preadv(self.descriptor, [out[done:]], offset + done)
+            if not count:
+                raise OSError("the spill file ended early")
+            done += count
+
+
+@dataclass(frozen=True)
+class Address:
+    path: str
+    inode: int
+    named: bool
+
+    def remove_name(self) -> None:
+        if self.named:
+            os.unlink(self.path)
+
+
+def create(size: int, folder: str | None, by_name: bool, reserve: bool) -> tuple[NodeFile, Address]:
+    path = None
+    try:
+        if by_name:
+            descriptor, path = tempfile.mkstemp(prefix="hpcreader-", dir=folder or "/dev/shm")
+        elif folder:
+            with tempfile.TemporaryFile(dir=folder) as nameless:
+                descriptor = os.dup(nameless.fileno())
+        else:
+            descriptor = os.memfd_create("hpcreader")
+        os.ftruncate(descriptor, size)
+        file = NodeFile(descriptor)
+        file.reserve(0, size if reserve else 0)
+    except OSError as error:
+        if path:
+            os.unlink(path)
+        place = f"spill_dir {folder}" if folder else "shared memory"
+        raise ClusterError(f"cannot get {size_text(size)} of {place}: {error.strerror}") from None
+    return file, Address(path or f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor).st_ino, by_name)
+
+
+def reach(address: Address) -> NodeFile | None:
+    try:
+        # In another PID namespace the same path is some other file.
+        if os.stat(address.path).st_ino == address.inode:
+            return NodeFile(os.open(address.path, os.O_RDWR))
+    except OSError:
+        pass
+    return None
+
+
+def aligned_offsets(sizes: Iterable[int], start: int = 0) -> list[int]:
+    """Where blocks of these sizes begin when laid end to end, and then where they end."""
+    return list(itertools.accumulate((-(-size // ALIGNMENT) * ALIGNMENT for size in sizes), initial=start))

@@ -1,0 +1,1 @@
+"""Prefetch, the batch, the copy to the GPU, state and statistics."""

@@ -1,0 +1,194 @@
+"""What a training loop iterates over."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn, Protocol, Self
+
+import numpy as np
+
+from hpcreader.cluster.launch import NO_WORKERS
+from hpcreader.core.errors import ClusterError, ConfigError
+from hpcreader.feed.advice import Advisor
+from hpcreader.feed.batch import Batch, Step
+from hpcreader.feed.prefetch import Prefetcher
+from hpcreader.feed.state import read_state
+
+
+class Owner(Protocol):
+    """The open reader that a role belongs to."""
+
+    def close(self) -> None: ...
+
+    def __exit__(self, kind: Any, error: Any, trace: Any, /) -> None: ...
+
+    def check_usable(self) -> None: ...
+
+    def set_reading(self, role: str, reading: bool) -> None: ...
+
+    def store_stats(self, role: str) -> dict[str, Any]: ...
+
+
+@dataclass
+class Delivered:
+    """The positions that an epoch's latest pass covered, and this rank's term of their digest."""
+
+    start: int
+    stop: int
+    digest: int = 0
+    others: tuple[int, int] | None = None  # the other ranks' term, and the stop that it was computed for
+
+
+class Role:
+    """One role's batches for this rank. Each pass is the next epoch, of `len(role)` steps on every rank.
+
+    for epoch in train.epochs(90):
+        for batch in train:
+            loss = model(batch["data"], batch["label"])
+    """
+
+    def __init__(
+        self,
+        owner: Owner,
+        prefetcher: Prefetcher,
+        identity: dict[str, Any],
+        names: Callable[[np.ndarray], list[str]],
+        advisor: Advisor,
+    ) -> None:
+        self.name = prefetcher.planner.order.role
+        self.data, self._prefetcher, self._identity, self._names = owner, prefetcher, identity, names
+        self._advisor, self._steps = advisor, prefetcher.planner.steps
+        self.structure: Callable[[dict[str, Any]], Step] = Batch
+        self._epoch = self._position = 0  # after the last sample delivered
+        self._resuming = False  # the next pass goes on from that position
+        self._pass: object | None = None
+        self._delivered: dict[int, Delivered] = {}
+        self._samples = self._batches = 0
+
+    def __len__(self) -> int:
+        return len(self._steps)
+
+    @property
+    def sampler(self) -> Self:
+        """For loops that call `loader.sampler.set_epoch`."""
+        return self
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass that epoch: from its start, or from the loaded step if a loaded state is in it."""
+        epoch = operator.index(epoch)
+        if epoch < 0:
+            raise ConfigError(f"epochs count from 0, so there is no epoch {epoch}")
+        if not (self._resuming and epoch == self._epoch):
+            self._go_to(epoch, 0)
+
+    def epochs(self, count: int) -> Iterator[int]:
+        """The epochs below `count` that are still to do."""
+        for epoch in range(self._next_start()[0], count):
+            self.set_epoch(epoch)
+            yield epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        """Counts delivered samples. Small, JSON-ready, not collective, and the same on every rank."""
+        return self._identity | {"epoch": self._epoch, "position": self._position}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on from there, on any number of ranks and with any batch size."""
+        epoch, position = read_state(state, self._identity, self._steps.samples)
+        self._go_to(*((epoch, position) if position < self._steps.end else (epoch + 1, 0)))
+        self._resuming = True
+
+    def stats(self) -> dict[str, Any]:
+        """This rank's counters and seconds by stage, each epoch's order digest, and its node's store."""
+        meter = self._prefetcher.meter
+        return {
+            "batches": self._batches,
+            "samples": self._samples,
+            **{name: meter.counts[name] for name in ("messages", "bytes_received", "read_again")},
+            "seconds": self.seconds(),
+            "digests": {epoch: self._digest(epoch) for epoch in list(self._delivered)},
+            "store": self.data.store_stats(self.name),
+        }
+
+    def seconds(self) -> dict[str, float]:
+        return {"wait": 0.0, **self._prefetcher.meter.seconds}
+
+    def quiet(self) -> None:
+        """Do not say so if the reader is the bottleneck."""
+        self._advisor.silent = True
+
+    def own_digest(self, epoch: int) -> int:
+        """This rank's term alone. The terms of all replicas add up, modulo 2**64, to the digest."""
+        return self._delivered[epoch].digest
+
+    def __iter__(self) -> Iterator[Any]:
+        self.data.check_usable()
+        epoch, start = self._next_start()
+        self._go_to(epoch, start)
+        self._pass = this_pass = object()
+        self._delivered[epoch] = delivered = Delivered(start, start)
+        cut, batch_size, end = self._prefetcher.delivery.cut, self._steps.batch_size, self._steps.end
+        self.data.set_reading(self.name, True)
+        self._advisor.begin_pass()
+        try:
+            while start < end:
+                plan, window = self._prefetcher.take(epoch, start)
+                self._advisor.consider()
+                cuts, ids, valid = plan.cuts.tolist(), plan.ids, plan.valid
+                steps = zip(plan.edges[1:].tolist(), plan.global_sizes.tolist(), plan.digests.tolist(), strict=True)
+                for first, last, (start, global_size, digest) in zip(cuts, cuts[1:], steps, strict=False):
+                    batch = self.structure(cut(window, first, last))
+                    batch.epoch, batch.step, batch.global_size = epoch, (start - 1) // batch_size, global_size
+                    batch._ids, batch._names = ids[first:last], self._names
+                    batch._valid = None if valid is None else valid[first:last]
+                    self._epoch, self._position = (epoch, start) if start < end else (epoch + 1, 0)
+                    delivered.stop, delivered.digest = start, delivered.digest + digest
+                    self._batches, self._samples = self._batches + 1, self._samples + last - first
+                    yield batch
+                    if start < end:
+                        self._check_current(this_pass)
+                del window, batch  # so that their memory can serve the next fetch
+        finally:
+            if self._pass is this_pass:
+                self.data.set_reading(self.name, False)
+
+    def close(self) -> None:
+        """Close the reader that this role belongs to."""
+        self.data.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self.data.__exit__(*exception)
+
+    def __getitem__(self, index: int) -> NoReturn:
+        raise ClusterError(f"a role is a loader, not a data set. {NO_WORKERS}")
+
+    def __reduce__(self) -> NoReturn:
+        raise ClusterError(f"a role cannot be pickled or copied: save its state_dict(). {NO_WORKERS}")
+
+    def _next_start(self) -> tuple[int, int]:
+        return (self._epoch, self._position) if self._resuming or not self._position else (self._epoch + 1, 0)
+
+    def _go_to(self, epoch: int, position: int) -> None:
+        self._epoch, self._position, self._resuming, self._pass = epoch, position, False, None
+        self.data.set_reading(self.name, False)
+
+    def _check_current(self, this_pass: object) -> None:
+        self.data.check_usable()
+        if self._pass is not this_pass:
+            raise ClusterError(
+                f'this iterator over "{self.name}" was ended by a newer one, set_epoch or load_state_dict'
+            )
+
+    def _digest(self, epoch: int) -> str:
+        """No call is collective, so the other ranks' terms are worked out from the order."""
+        delivered = self._delivered[epoch]
+        if delivered.others is None or delivered.others[1] != delivered.stop:
+            others = self._prefetcher.planner.others_digest(epoch, delivered.start, delivered.stop)
+            delivered.others = others, delivered.stop
+        return digest_text(delivered.digest + delivered.others[0])
+
+
+def digest_text(total: int) -> str:
+    return f"{total % 2**64:016x}"

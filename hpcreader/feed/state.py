@@ -1,0 +1,50 @@
+"""Resume state: a stored format, described in docs/order.md."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import xxhash
+
+from hpcreader.core.errors import StateError
+from hpcreader.order import ORDER_VERSION, Order
+
+STATE_VERSION = 1
+MEANINGS = {
+    "role": "role",
+    "list": "sample list (its names, their order or their labels)",
+    "selection": "selection (the subset, the split or split_seed)",
+    "shuffle": "shuffle setting",
+    "seed": "seed",
+}
+
+
+def identity(order: Order, fingerprint: str) -> dict[str, Any]:
+    """All that decides the order. Ranks, batch size and where the data is do not."""
+    selected = order.selected
+    return {
+        "version": STATE_VERSION,
+        "order_version": ORDER_VERSION,
+        "role": order.role,
+        "list": fingerprint,
+        "selection": "all" if selected is None else xxhash.xxh3_64_hexdigest(selected.astype("<i8", copy=False).data),
+        "shuffle": order.shuffle,
+        "seed": order.seed,
+    }
+
+
+def read_state(state: Mapping[str, Any], expected: dict[str, Any], size: int) -> tuple[int, int]:
+    """The epoch and the position to go on from."""
+    if not isinstance(state, Mapping) or "version" not in state:
+        raise StateError("this is not a state from a role's state_dict()")
+    if (state["version"], state.get("order_version")) != (STATE_VERSION, ORDER_VERSION):
+        raise StateError(f"the state has version {state['version']}, from a later hpcreader: upgrade this one")
+    changed = [key for key in MEANINGS if state.get(key) != expected[key]]
+    if "list" in changed and "selection" in changed:
+        changed.remove("selection")  # which follows from the list
+    if changed:
+        differences = (f"{MEANINGS[key]}: {state.get(key)} then, {expected[key]} now" for key in changed)
+        raise StateError(f"the state was saved with another {'; and another '.join(differences)}")
+    epoch, position = state.get("epoch"), state.get("position")
+    if not (isinstance(epoch, int) and isinstance(position, int) and epoch >= 0 and 0 <= position < size):
+        raise StateError(f"the state is damaged: epoch {epoch}, position {position} of {size}")
+    return epoch, position

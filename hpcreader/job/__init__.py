@@ -1,0 +1,1 @@
+"""Wires the other packages into a job. Start reading at opening.py."""

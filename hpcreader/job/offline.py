@@ -1,0 +1,101 @@
+"""One role of a config or a run record, without a job: no MPI, no preload and no torch."""
+
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from hpcreader.config import Config, load_config
+from hpcreader.config.model import Reader
+from hpcreader.config.overrides import Overrides
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.errors import ConfigError, StateError
+from hpcreader.core.meter import Meter
+from hpcreader.job import record as records
+from hpcreader.job.agreement import ConfigSource
+from hpcreader.job.catalogs import build_catalog, with_labels
+from hpcreader.job.roles import make_order, make_steps, reader_of
+from hpcreader.lists import fingerprint, read_listing
+from hpcreader.order import Order, Planner, Steps, select
+
+
+@dataclass(frozen=True)
+class OfflineRole:
+    config: Config
+    reader: Reader
+    catalog: Catalog
+    roles: dict[str, np.ndarray | None]  # the selection of each of the reader's roles
+    order: Order
+    ranks: int
+    steps: Steps
+    skipped: np.ndarray | None  # None unless a run record says
+
+    def planner(self, rank: int | None) -> Planner:
+        """For that rank's shares, or with None for whole steps."""
+        skipped = np.empty(0, np.int64) if self.skipped is None else self.skipped
+        if rank is None:
+            return Planner(self.order, replace(self.steps, ranks=1), 0, skipped)
+        if not 0 <= rank < self.ranks:
+            raise ConfigError(f"there is no rank {rank} among {self.ranks}: they count from 0; say how many ranks")
+        return Planner(self.order, self.steps, rank // self.config.ranks_per_replica, skipped)
+
+    def check_step(self, epoch: int, step: int) -> None:
+        if epoch < 0:
+            raise ConfigError(f"epochs count from 0, so there is no epoch {epoch}")
+        if not 0 <= step < len(self.steps):
+            raise ConfigError(
+                f'there is no step {step}: role "{self.order.role}" has {len(self.steps)}, counted from 0'
+            )
+
+
+def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, ranks: int | None) -> OfflineRole:
+    described = None
+    if record := _read_record(source):
+        name = "the run record" if isinstance(source, Mapping) else os.fspath(source)
+        try:
+            records.check_version(record, name)
+            config = load_config(record["config"], overrides)
+            reader, ranks = reader_of(config, role), record["ranks"] if ranks is None else ranks
+            described = record["readers"][config.reader.index(reader)]
+            catalog = _recorded_catalog(reader, described)
+        except (KeyError, IndexError, TypeError, ValueError) as error:
+            raise StateError(f"{name}: the run record is damaged ({error!r})") from None
+    else:
+        config = load_config(source, overrides)
+        reader = reader_of(config, role)
+        if reader.batch_size_per_rank and ranks is None:
+            raise ConfigError("the config sets batch_size_per_rank, so its steps depend on the ranks: say how many")
+        catalog = build_catalog(reader)
+    ranks = config.ranks_per_replica if ranks is None else ranks
+    if ranks < 1:
+        raise ConfigError(f"a job has at least 1 rank, not {ranks}")
+    roles = select(reader, catalog)
+    order = make_order(config, reader, role, len(catalog), roles[role])
+    skipped = np.array(described["skipped"], np.int64) if described else None
+    return OfflineRole(config, reader, catalog, roles, order, ranks, make_steps(config, reader, order, ranks), skipped)
+
+
+def _read_record(source: ConfigSource) -> records.Record | None:
+    if isinstance(source, Mapping):
+        return dict(source) if records.MARK in source else None
+    if not records.is_record(source):
+        return None
+    try:
+        text = Path(source).read_text(encoding="utf-8-sig")
+        return json.loads(text[text.index("{") :])  # it may be the log's line, pasted whole
+    except ValueError as error:
+        raise StateError(f"{os.fspath(source)}: the run record is damaged ({error})") from None
+
+
+def _recorded_catalog(reader: Reader, described: records.Record) -> Catalog:
+    if reader.name == "dataset":
+        raise ConfigError("this is the record of an hpcreader.cache job, whose samples only its script can make")
+    catalog = with_labels(reader, records.catalog_of(described, read_listing(reader)), Meter())
+    if fingerprint(catalog) != described["fingerprint"]:
+        raise StateError(
+            f"{catalog.listing.origin} has changed since the run: its names, their order or their labels differ"
+        )
+    return catalog

@@ -1,0 +1,59 @@
+"""A job's start, from top to bottom."""
+
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING
+
+from hpcreader.cluster import join
+from hpcreader.cluster.failing import end_job_on_uncaught_exception
+from hpcreader.cluster.launch import trainer_number
+from hpcreader.config.overrides import Overrides
+from hpcreader.core.errors import ReaderError
+from hpcreader.feed.device import choose_device
+from hpcreader.job.agreement import ConfigSource, agreed_config
+from hpcreader.job.catalogs import open_list
+from hpcreader.job.data import Data
+from hpcreader.job.dataset import Rank
+from hpcreader.job.datasets import OpenList, open_dataset
+from hpcreader.job.preload import preload
+from hpcreader.job.roles import replicas
+from hpcreader.job.summary import summarise
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+
+def open(config: ConfigSource, *, comm: "MPI.Intracomm | None" = None, overrides: Overrides | None = None) -> Data:
+    """Preload a config's data across the ranks of `comm` (default: all). Collective; a fault is raised on every rank.
+
+    with hpcreader.open("imagenet.yaml") as data:
+        for batch in data["train"]:
+            ...
+    """
+    return start(config, comm, overrides, open_list)
+
+
+def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrides | None, lists: OpenList) -> Data:
+    cluster = join(comm)
+    if cluster.size > 1:
+        end_job_on_uncaught_exception()
+    undo = ExitStack()
+    undo.callback(cluster.close)
+    try:
+        config = agreed_config(cluster, source, overrides, trainer_number(comm))
+        cluster.agree(partial(replicas, config, cluster.size))
+        device = cluster.agree(partial(choose_device, config.device, cluster.local_rank))
+        rank = Rank.start(cluster, config, undo)
+        with rank.watchdog.backstop():
+            datasets = [open_dataset(reader, rank, lists) for reader in config.reader]
+            space = preload(datasets, config.data_store, rank)
+        usages = [summarise(dataset, space, rank) for dataset in datasets]
+        return Data(config, device, rank, datasets, usages, undo)
+    except ReaderError as error:
+        if error.agreed_rank is not None:  # otherwise the others are not here to clean up with
+            undo.close()
+        raise
+    except BaseException:
+        if cluster.size == 1:
+            undo.close()
+        raise

@@ -1,0 +1,108 @@
+"""Deciding where everything will live, and reading it there."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from hpcreader.cluster.together import Progress, Task, work_together
+from hpcreader.config.model import DataStore
+from hpcreader.core.errors import ReaderError
+from hpcreader.core.fields import Fields, WiderFields
+from hpcreader.core.log import log, size_text
+from hpcreader.job.arrays import TableDataset
+from hpcreader.job.dataset import Dataset, Rank
+from hpcreader.job.datasets import remade
+from hpcreader.job.heaped import HeapedDataset
+from hpcreader.job.media import DECODED, MediaDataset
+from hpcreader.store.heap import Arenas
+from hpcreader.store.space import Space
+
+SAFETY = 1.1  # on estimated sizes
+
+
+class Restart(ReaderError):
+    """A sample did not fit the fields that indexing found, so that data set must be made again, wider."""
+
+    def __init__(self, role: str, fields: Fields) -> None:
+        super().__init__(role, fields)
+        self.role, self.fields = role, fields
+
+
+def preload(datasets: list[Dataset], settings: DataStore, rank: Rank) -> Space:
+    """Collective. In the rare job whose samples prove wider than indexing could see, the data sets are replaced."""
+    while True:
+        try:
+            return _preload(datasets, settings, rank)
+        except Restart as restart:
+            for k, dataset in enumerate(datasets):
+                wider = restart.fields if dataset.reader.role == restart.role else None
+                datasets[k] = rank.cluster.agree(partial(remade, dataset, wider))
+
+
+def _preload(datasets: Sequence[Dataset], settings: DataStore, rank: Rank) -> Space:
+    cluster, space = rank.cluster, Space(rank.cluster, settings)
+    media = [dataset for dataset in datasets if isinstance(dataset, MediaDataset)]
+    for dataset in datasets:
+        dataset.place(replicated=False)
+    for dataset in media:
+        dataset.probe()
+    if settings.copies == "node" and cluster.nodes > 1:
+        _replicate_if_it_fits(datasets, space, rank)
+
+    for dataset in datasets:
+        if isinstance(dataset, TableDataset):
+            dataset.allocate(space)
+    if heaped := [dataset for dataset in datasets if isinstance(dataset, HeapedDataset)]:
+        arenas = Arenas(cluster, space, heaped[0].placement.replicated)
+        for dataset in heaped:
+            dataset.allocate(arenas)
+        _choose_forms(media, settings.hold, arenas, rank)
+
+    for dataset in datasets:
+        _load(dataset, rank)
+    if heaped and heaped[0].placement.replicated:
+        arenas.replicate(cluster)
+    cluster.barrier()
+    return space
+
+
+def _load(dataset: Dataset, rank: Rank) -> None:
+    cluster, files = rank.cluster, dataset.files
+    files.stamps = cluster.node_array((len(dataset.catalog.listing),), np.int64)
+    progress = Progress(f"preloading {dataset.reader.role}", dataset.count, "records")
+    work_together(cluster, (partial(_run, dataset, task) for task in dataset.tasks()), rank.workers.count + 1, progress)
+    files.share_faults(cluster)
+    files.preloaded = True
+    dataset.settle()
+
+
+def _run(dataset: Dataset, task: Task) -> int:
+    try:
+        return task()
+    except WiderFields as wider:
+        raise Restart(dataset.reader.role, wider.fields) from None
+
+
+def _replicate_if_it_fits(datasets: Sequence[Dataset], space: Space, rank: Rank) -> None:
+    need, least = sum(d.count * d.record_size() for d in datasets), min(rank.cluster.gather(space.memory))
+    if need <= least:
+        for dataset in datasets:
+            dataset.place(replicated=True)
+    elif rank.cluster.rank == 0:
+        log.warning(
+            f'"copies: node" needs {size_text(need)} a node, but the store has {size_text(least)}: keeping one copy'
+        )
+
+
+def _choose_forms(media: Sequence[MediaDataset], hold: str, arenas: Arenas, rank: Rank) -> None:
+    """Under `auto`, everything gets room to be held encoded; then, in the config's order, decoded where that fits."""
+    counts = [sum(map(len, dataset.placement.mine())) for dataset in media]
+    spoken_for = int(SAFETY * sum(count * dataset.encoded_size for dataset, count in zip(media, counts, strict=True)))
+    spare = arenas.memory.room - spoken_for
+    for dataset, count in zip(media, counts, strict=True):
+        extra = count * (dataset.decoded_size - dataset.encoded_size)
+        too_large = rank.cluster.total(extra > max(0, spare))[0]
+        if hold == "decoded" or (hold == "auto" and not too_large):
+            dataset.form, dataset.keep_free, spare = DECODED, spoken_for if hold == "auto" else None, spare - extra
+        spoken_for -= int(SAFETY * count * dataset.encoded_size)

@@ -1,0 +1,114 @@
+"""The run record: all that `order` and `replay` need to know of a job. A stored format, described in docs/order.md."""
+
+import json
+import os
+from collections.abc import Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hpcreader.config import Config
+from hpcreader.config.writing import to_tree
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.errors import ConfigError, StateError
+from hpcreader.core.fields import Field
+from hpcreader.core.listing import Listing
+from hpcreader.core.log import log
+from hpcreader.core.strings import Strings
+from hpcreader.order import ORDER_VERSION
+
+if TYPE_CHECKING:
+    from hpcreader.cluster import Cluster
+    from hpcreader.job.dataset import Dataset
+
+MARK = "hpcreader_run_record"
+RECORD_VERSION = 1
+LONGEST_LOGGED = 2**14  # characters
+
+Record = dict[str, Any]
+
+
+def publish(config: Config, cluster: "Cluster", datasets: Sequence["Dataset"], prints: Sequence[str]) -> Record | None:
+    """On rank 0: make the record, log it, and save it if the config asks."""
+    if cluster.rank:
+        return None
+    record = {
+        MARK: RECORD_VERSION,
+        "order_version": ORDER_VERSION,
+        "ranks": cluster.size,
+        "nodes": cluster.nodes,
+        "config": to_tree(config),
+        "readers": [_describe(dataset, fingerprint) for dataset, fingerprint in zip(datasets, prints, strict=True)],
+    }
+    text = json.dumps(record, separators=(",", ":"))
+    if config.run_record:
+        _save(config.run_record, text)
+    too_long = f"too long to log, {f'saved as {config.run_record}' if config.run_record else 'so set run_record'}"
+    log.info(f"run record: {text if len(text) <= LONGEST_LOGGED else too_long}")
+    return record
+
+
+def is_record(path: str | os.PathLike[str]) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return f'"{MARK}"'.encode() in file.read(128)
+    except OSError:
+        return False
+
+
+def check_version(record: Record, name: str) -> None:
+    if (record[MARK], record["order_version"]) != (RECORD_VERSION, ORDER_VERSION):
+        raise StateError(f"{name}: the run record has version {record[MARK]}, from a later hpcreader: upgrade this one")
+
+
+def catalog_of(described: Record, listing: Listing) -> Catalog:
+    """The job's catalog, less its labels, with no data file opened."""
+    if described["entries"] != len(listing):
+        raise StateError(
+            f"{listing.origin} has changed since the run: it had {described['entries']} entries, and now {len(listing)}"
+        )
+    counts, groups = described["counts"], described["groups"]
+    starts = None if counts is None else np.concatenate([[0], np.cumsum(np.repeat(*np.array(counts).T))])
+    if groups == "listed":
+        groups = listing.members and listing.members.names
+    elif groups is not None:
+        groups = Strings.of(groups)
+    fields = {
+        name: Field(np.dtype(dtype), tuple(shape), kind) for name, (dtype, shape, kind) in described["fields"].items()
+    }
+    return Catalog(listing, fields, starts, groups, exact=described["exact"])
+
+
+def _describe(dataset: "Dataset", fingerprint: str) -> Record:
+    catalog = dataset.catalog
+    counts: Any = None
+    groups: Any = None
+    if catalog.starts is not None:
+        counts = [[count, len(list(run))] for count, run in groupby(np.diff(catalog.starts).tolist())]
+    if catalog.groups is not None:
+        members = catalog.listing.members
+        listed = members and not members.exclude and np.array_equal(members.names.text, catalog.groups.text)
+        groups = "listed" if listed else [catalog.groups[sample] for sample in range(len(catalog))]
+    return {
+        "fingerprint": fingerprint,
+        "entries": len(catalog.listing),
+        "samples": len(catalog),
+        "counts": counts,
+        "groups": groups,
+        "fields": {name: [field.dtype.name, field.shape, field.kind] for name, field in dataset.fields.items()},
+        "exact": catalog.exact,
+        "skipped": list(dataset.files.skipped),
+    }
+
+
+def _save(path: str, text: str) -> None:
+    try:
+        if os.path.exists(path) and os.path.getsize(path) and not is_record(path):
+            raise ConfigError(f"run_record {path} exists and is not a run record: choose another name")
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        with open(partial := f"{path}.{os.getpid()}.partial", "w") as file:
+            file.write(text + "\n")
+        os.replace(partial, path)
+    except OSError as error:
+        raise ConfigError(f"cannot save run_record {path}: {error.strerror}") from None

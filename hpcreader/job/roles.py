@@ -1,0 +1,58 @@
+"""A reader's roles: each is a selection, an order and transforms over the reader's samples."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from hpcreader.config.model import Config, Reader
+from hpcreader.core.errors import ConfigError, unknown
+from hpcreader.order import Order, Steps
+
+
+def role_names(reader: Reader) -> list[str]:
+    splits = {"validate": reader.validation_fraction, "tournament": reader.tournament_fraction}
+    return [reader.role, *(role for role, fraction in splits.items() if fraction)]
+
+
+def check_role(role: str, known: Iterable[str]) -> None:
+    if role not in known:
+        raise ConfigError(unknown("role", str(role), known))
+
+
+def reader_of(config: Config, role: str) -> Reader:
+    readers = {name: reader for reader in config.reader for name in role_names(reader)}
+    check_role(role, readers)
+    return readers[role]
+
+
+def make_order(config: Config, reader: Reader, role: str, samples: int, selected: np.ndarray | None) -> Order:
+    size = samples if selected is None else len(selected)
+    return Order(role, config.seed, reader.shuffle and role == reader.role, size, selected)
+
+
+def replicas(config: Config, ranks: int) -> int:
+    if ranks % config.ranks_per_replica:
+        raise ConfigError(f"ranks_per_replica is {config.ranks_per_replica}, which does not divide the {ranks} ranks")
+    return ranks // config.ranks_per_replica
+
+
+def make_steps(config: Config, reader: Reader, order: Order, ranks: int) -> Steps:
+    """A replica's ranks share a batch, so here they count as one."""
+    shares = replicas(config, ranks)
+    batch_size = reader.mini_batch_size or (reader.batch_size_per_rank or 1) * shares
+    return Steps(order.size, batch_size, shares, reader.last_batch)
+
+
+def check_steps(role: str, steps: Steps) -> None:
+    if not len(steps):
+        raise ConfigError(
+            f'role "{role}" has {steps.samples} samples, fewer than one batch of {steps.batch_size}, so '
+            '"last_batch: drop" leaves no step: use "short" or "pad", or a smaller batch'
+        )
+    if steps.last_batch is None and steps.smallest < steps.ranks:
+        larger = f", or raise the batch size from {steps.batch_size}" if steps.batch_size < steps.ranks else ""
+        raise ConfigError(
+            f'role "{role}" ends with a step of {steps.smallest} samples, which leaves some of the {steps.ranks} ranks '
+            'with nothing. Set last_batch to "drop" (leave it out), "pad" (repeat samples, marked by batch.valid) '
+            f'or "short" (accept empty batches){larger}'
+        )

@@ -1,0 +1,85 @@
+"""A role's samples, made by the node that owns them: gathered, or taken one at a time through the transforms."""
+
+import traceback
+from functools import partial
+
+import numpy as np
+
+from hpcreader.core.buffers import BufferPool
+from hpcreader.core.errors import DataError, ReaderError
+from hpcreader.core.fields import Columns, Sample
+from hpcreader.core.meter import Meter
+from hpcreader.feed.finishing import no_samples, stack_agreeing
+from hpcreader.job.arrays import TableDataset
+from hpcreader.job.dataset import Dataset
+from hpcreader.order import Order
+from hpcreader.store.bundle import Bundle
+from hpcreader.store.table import row_sizes
+from hpcreader.transforms import Pipeline, copy_into
+
+
+class RoleSupply:
+    """With `raw`, no transform is applied. With `guess_shapes`, samples are stacked wherever they agree."""
+
+    def __init__(
+        self, dataset: Dataset, order: Order, meter: Meter, raw: bool = False, guess_shapes: bool = False
+    ) -> None:
+        self.dataset, self.order, self.role, self.meter = dataset, order, order.role, meter
+        self._pipeline = Pipeline(()) if raw else dataset.pipelines[order.role]
+        self.plan = dataset.bind(self._pipeline)
+        self.fields = {} if self.plan.open_ended else self.plan.fields
+        self.stacks_late = self.plan.open_ended or guess_shapes
+        self._random_clips = self.role == "train" and dataset.catalog.listing.first_frames is not None
+        self._pool = BufferPool()
+
+    def sample_size(self) -> int:
+        """In bytes, roughly."""
+        fixed = self.fields and all(field.fixed or field.kind in ("boxes", "per_box") for field in self.fields.values())
+        return max(1, sum(row_sizes(self.fields).values()) if fixed else self.dataset.sample_size)
+
+    def owners(self, ids: np.ndarray) -> np.ndarray:
+        return self.dataset.placement.owners(self.dataset.slots(ids))
+
+    def fill(self, epoch: int, ids: np.ndarray, bundle: Bundle, rows: np.ndarray | None) -> None:
+        if not len(ids):
+            return
+        labels = self.dataset.catalog.labels
+        if isinstance(self.dataset, TableDataset) and not self.plan.steps:
+            self.dataset.gather(ids, bundle, rows, self.meter)
+            if labels is not None:
+                bundle.columns["label"][slice(None) if rows is None else rows] = labels[ids]
+            return
+
+        draws = self.order.draws(epoch, ids, self._pipeline.draw_counts)
+        clip_draws = self.order.clip_draws(epoch, ids) if self._random_clips else None
+        samples, id_list = self.dataset.samples(ids, clip_draws, self.meter), ids.tolist()
+        row_list = range(len(ids)) if rows is None else rows.tolist()
+
+        def transform(index: int, sample: Sample, steps_done: int) -> None:
+            if labels is not None:
+                sample = sample | {"label": labels[id_list[index], ...]}
+            for name, array in self._apply(sample, [rows[index] for rows in draws], steps_done).items():
+                copy_into(bundle.room(row_list[index], name, array), array)
+
+        def make(index: int) -> None:
+            work = partial(transform, index, *samples(index))
+            self.dataset.files.attempt(self.meter, "transform", id_list[index : index + 1], work)
+
+        self.dataset.rank.workers.each(make, len(ids))
+
+    def complete(self, columns: Columns) -> Columns:
+        """A whole window's columns, each in its final form."""
+        if not self.plan.open_ended or not columns:
+            columns = no_samples(self.plan.fields) | columns
+        if self.plan.open_ended and any(item is None for column in columns.values() for item in column):
+            raise DataError(f'the "call" transform of role "{self.role}" must give every sample the same keys')
+        return stack_agreeing(columns, self.plan.fields, self._pool) if self.stacks_late else columns
+
+    def _apply(self, sample: Sample, draws: list[np.ndarray], steps_done: int) -> Sample:
+        try:
+            return self.plan.apply(sample, draws, steps_done)
+        except ReaderError:
+            raise
+        except (Exception, SystemExit) as error:
+            # As text, since the rank that raises it may not be this one.
+            raise DataError(f"a transform failed:\n{''.join(traceback.format_exception(error)).rstrip()}") from None

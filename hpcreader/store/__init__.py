@@ -1,0 +1,1 @@
+"""Where each record lives (memory, spill, or its file), and the exchange. It knows no format."""

@@ -1,0 +1,125 @@
+"""The `allgather` exchange: nodes all-gather each window, in lock step. It works at any MPI thread level."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from hpcreader.cluster import Cluster
+from hpcreader.cluster.messages import all_gather
+from hpcreader.cluster.waiting import wait_until
+from hpcreader.core.buffers import BufferPool
+from hpcreader.core.errors import ClusterError
+from hpcreader.core.fields import Columns
+from hpcreader.core.log import log
+from hpcreader.store import wire
+from hpcreader.store.exchange import Exchange, Supply, rows_by_node
+
+CLOSING = -1
+LOCK_STEP = (
+    'with "exchange: allgather" every rank must read the same roles and leave each at the same step. To validate on '
+    'one rank, or break at different steps, use "exchange: direct", which needs MPI_THREAD_MULTIPLE'
+)
+
+
+class Allgather(Exchange):
+    """Ranks form lanes that each have a rank of every node, so a node receives a window once, spread over its ranks.
+
+    One thread makes all the calls, in the order that the consumer asked for windows. Each window begins with the ranks
+    comparing what they think it is, so ranks that fall out of step get an error and never each other's data.
+    """
+
+    name = "allgather"
+    lock_step = True
+
+    def __init__(self, supplies: Sequence[Supply], cluster: Cluster, timeout: float) -> None:
+        super().__init__(supplies, 1 if cluster.threads_may_call_mpi else 0)
+        lanes = int(np.bincount(cluster.node_of).min())
+        self._comm = cluster.split(cluster.local_rank % lanes)
+        self._ranks = np.flatnonzero(cluster.local_rank_of % lanes == cluster.local_rank % lanes)
+        self._node, self._rank, self._timeout = cluster.node, cluster.rank, timeout
+        # A node with more ranks than there are lanes has several in some, and the first of them answers.
+        self._answerers = {
+            node: int(members[0]) for node, members in rows_by_node(cluster.node_of[self._ranks]).items()
+        }
+        self._roles_begun = {0, CLOSING}
+        self._broken: ClusterError | None = None
+        self._warned = False
+
+    def fetch(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Columns:
+        supply = self.supplies[role]
+        with supply.meter.stage("plan"):
+            owners = supply.owners(ids)
+            rows_of = rows_by_node(owners)
+            own_rows = rows_of.pop(self._node, None)
+            wanted = ids[owners != self._node]
+        with supply.meter.stage("exchange"):
+            sizes = self._meet(role, epoch, start, wanted.nbytes)
+            all_wanted = [part.view(np.int64) for part in all_gather(self._comm, wanted, sizes, self._messages.empty)]
+
+        asked = np.concatenate(all_wanted)
+        asked_of = supply.owners(asked)
+        answers = self._answerers[self._node] == self._comm.rank
+        answer = self._answer(supply, epoch, asked[(asked_of == self._node) & answers])
+        with supply.meter.stage("exchange"):
+            messages = all_gather(self._comm, answer, self._meet(role, epoch, start, len(answer)), self._messages.empty)
+        supply.meter.counts.update(messages=len(messages) - 1, bytes_received=sum(map(len, messages)) - len(answer))
+
+        bundle = self._own_part(supply, epoch, ids, own_rows, pool)
+        before_mine = np.bincount(asked_of[: sum(sizes[: self._comm.rank]) // 8], minlength=len(self._answerers))
+        with supply.meter.stage("copy"):
+            for node, rows in rows_of.items():
+                mine = slice(before_mine[node], before_mine[node] + len(rows))
+                columns = wire.unpack(messages[self._answerers[node]])
+                bundle.scatter(rows, {name: column[mine] for name, column in columns.items()})
+        return bundle.columns
+
+    def finish(self) -> None:
+        try:
+            self.workers.submit(self._meet, CLOSING, 0, 0, 0).result()
+        finally:
+            super().finish()
+
+    def _meet(self, role: int, epoch: int, start: int, size: int) -> list[int]:
+        """Each rank's `size`, once all are known to be at the same window."""
+        if self._broken:
+            raise self._broken
+        first_use = role not in self._roles_begun and self._ranks[0] == 0
+        self._roles_begun.add(role)
+        greeting = self._comm.Isend(b"", 0, role) if first_use and self._rank else None
+        mine, theirs = np.array([role, epoch, start, size]), np.empty((self._comm.size, 4), np.int64)
+        request, began = self._comm.Iallgather(mine, theirs), time.monotonic()
+
+        def arrived() -> bool:
+            if time.monotonic() - began > self._timeout:
+                self._overdue(mine, alone=first_use and self._rank == 0 and not self._comm.Iprobe(tag=role))
+            return request.Test()
+
+        wait_until(arrived)
+        differing = np.flatnonzero((theirs[:, :3] != theirs[0, :3]).any(axis=1))
+        if len(differing):
+            doings = (f"rank {self._ranks[k]} {self._doing(theirs[k])}" for k in (0, differing[0]))
+            self._broken = ClusterError(f"{', but '.join(doings)}: {LOCK_STEP}")
+            raise self._broken
+        if greeting is not None:
+            greeting.Wait()
+        elif first_use:
+            for _ in range(1, self._comm.size):
+                self._comm.Recv(bytearray(), tag=role)
+        return theirs[:, 3].tolist()
+
+    def _overdue(self, mine: np.ndarray, alone: bool) -> None:
+        """A late rank is usually just busy in the user's code, unless rank 0 has begun a further role by itself."""
+        waiting = f"rank {self._rank} {self._doing(mine)}, and has waited {self._timeout:g} s for the others"
+        if alone:
+            self._broken = ClusterError(f"{waiting}, none of which has begun that role: {LOCK_STEP}")
+            raise self._broken
+        if not self._warned and mine[0] != CLOSING and self._comm.rank <= 1:
+            self._warned = True
+            log.warning(f"warning: {waiting}. If they are not just busy: {LOCK_STEP}")
+
+    def _doing(self, window: np.ndarray) -> str:
+        role, epoch, start, _ = window.tolist()
+        if role == CLOSING:
+            return "is closing"
+        return f'is fetching "{self.supplies[role].role}" from position {start} of epoch {epoch}'
