@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 from torchvision.datasets import VOCDetection
 
+import hpcreader
 from hpcreader.config.label_map import read_label_map
 from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
@@ -243,3 +244,31 @@ def test_bad_label_maps(tmp_path, text, message):
     (tmp_path / "map").write_text(text)
     with pytest.raises(ConfigError, match=message):
         read_label_map(str(tmp_path / "map"))
+
+
+def test_a_job_delivers_boxes_on_their_pixels_however_it_holds_the_images(tmp_path):
+    image = Image.new("RGB", (80, 60))
+    image.paste("red", (10, 5, 50, 45))
+    image.save(tmp_path / "a.png")
+    Image.new("RGB", (30, 40)).save(tmp_path / "b.png")
+    files = {"a.xml": voc((80, 60), (10, 5, 50, 45)), "b.txt": "", "map": LABEL_MAP, "list": "a.png a.xml\nb.png b.txt"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    reader = {"name": "detection", "data_filename": str(tmp_path / "list"), "label_map_file": str(tmp_path / "map")}
+    crop = {"ssd_crop": {"samplers": [{"min_object_coverage": 0.8}]}}
+    reader["transforms"] = [{"ssd_expand": {}}, crop, {"resize": {"height": 64, "width": 64}}, {"horizontal_flip": {}}]
+
+    def samples(hold):
+        config = {"mini_batch_size": 2, "device": "cpu", "data_store": {"hold": hold}, "reader": [reader]}
+        with hpcreader.open({"data_reader": config}) as data:
+            batches = [batch for _ in range(8) for batch in data["train"]]
+        return [
+            (b.names[i], *(b[key][i].numpy() for key in ("data", "boxes", "label"))) for b in batches for i in (0, 1)
+        ]
+
+    decoded = samples("decoded")
+    np.testing.assert_equal(samples("encoded"), decoded)
+    for name, pixels, boxes, labels in decoded:
+        red = Image.fromarray(pixels[0] > np.maximum(pixels[1] + 70, 127)).getbbox()
+        assert labels.tolist() == ([12] if name == "a.png" else [])
+        np.testing.assert_allclose(boxes.ravel(), red or [], atol=1)

@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
+import hpcreader
 from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError
 from hpcreader.core.listing import Listing
@@ -363,3 +364,44 @@ def test_only_files_need_pyav(tmp_path, monkeypatch):
     assert numbers(whole(frame_folder(tmp_path, ["1.png", "2.png"]))) == [0, 1]
     with pytest.raises(ConfigError, match='"video" extra'):
         whole(path)
+
+
+def two_epochs(folder, lines, hold="auto", **reader):
+    (folder / "list.txt").write_text(lines)
+    reader = {"name": "video", "data_filename": str(folder / "list.txt"), "new_length": 8} | reader
+    config = {"mini_batch_size": 3, "device": "cpu", "data_store": {"hold": hold}, "reader": [reader]}
+    with hpcreader.open({"data_reader": config}) as data:
+        batches = [batch for _ in range(2) for batch in data["train"]]
+    return [row for b in batches for row in zip(b.names, b["label"].tolist(), b["data"].numpy(), strict=True)]
+
+
+@pytest.mark.parametrize("hold", ["decoded", "encoded"])
+def test_a_job_reads_each_video_once_for_all_its_clips(tmp_path, monkeypatch, hold):
+    saved(tmp_path, encode(variable=True))
+    frame_folder(tmp_path, [f"image_{n:04d}.jpg" for n in range(1, 21)])
+    loaded, load = [], VideoSource.load
+    monkeypatch.setattr(VideoSource, "load", lambda self, entry: loaded.append(entry) or load(self, entry))
+    lines = "".join(f"a video {start} 4\nframes {start} 7\n" for start in (1, 5, 13))
+    rows = two_epochs(tmp_path, lines, hold)
+    assert len(rows) == 12 and sorted(loaded) == [0, 1]
+    for name, label, clip in rows:
+        path, start = name.split(":")
+        assert (label, numbers(clip)) == (7 if path == "frames" else 4, [int(start) - 1 + i for i in range(8)])
+
+
+def test_random_clips_are_the_same_however_they_are_held(tmp_path):
+    for name in "abcd":
+        (tmp_path / f"{name}.mp4").write_bytes(encode())
+    transforms = [{"resize": {"height": 48, "width": 80}}, {"random_crop": {"height": 40, "width": 70}}]
+    lines = "a.mp4 0\nb.mp4 1\nc.mp4 2\nd.mp4 3\n"
+    decoded, encoded = (two_epochs(tmp_path, lines, hold, transforms=transforms) for hold in ("decoded", "encoded"))
+    np.testing.assert_equal(decoded, encoded)
+    assert len({numbers(clip)[0] for *_, clip in two_epochs(tmp_path, lines)}) > 4
+
+
+def test_a_short_video_stops_the_job_unless_it_may_be_skipped(tmp_path):
+    (tmp_path / "long.mp4").write_bytes(encode())
+    (tmp_path / "short.mp4").write_bytes(encode(length=5))
+    with pytest.raises(DamagedSample, match=r"list.txt:2: .*short.mp4.* has 5"):
+        two_epochs(tmp_path, "long.mp4 0\nshort.mp4 1\n")
+    assert [row[0] for row in two_epochs(tmp_path, "long.mp4 0\nshort.mp4 1\n", max_bad_samples=1)] == ["long.mp4"] * 2
