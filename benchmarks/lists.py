@@ -1,10 +1,11 @@
 """Joining ImageNet-like names to shuffled labels: against a Python dict, and at ImageNet-21k's size."""
 
 import multiprocessing
+import resource
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,14 @@ from hpcreader.core.catalog import Catalog
 from hpcreader.lists import read_labels, read_listing
 
 
+@dataclass(frozen=True)
+class Cost:
+    user: float  # CPU seconds
+    kernel: float
+    held: int  # bytes, once loaded
+    labels: np.ndarray | None
+
+
 def measure(folder: Path, quick: bool) -> Iterator[Row]:
     small, large = (20_000, 200_000) if quick else (1_281_167, 14_197_122)
     reader, truth = _make(folder, small)
@@ -25,13 +34,16 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
     ours, theirs = small / np.min(pairs, axis=0)
     yield Row(f"{small:,} names joined to labels", ours, "a Python dict", theirs, "names/s", 2, note="CPU time")
 
+    warm_up = _make(folder, 100)[0]
+    small_cost = _in_fresh_process(reader, warm_up)
     reader, truth = _make(folder, large)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
-        seconds, in_kernel, held, labels = fresh.submit(_load_alone, reader, _make(folder, 100)[0]).result()
-    assert np.array_equal(labels, truth)
-    note = f"CPU time: {seconds:.1f} s, of which {in_kernel:.1f} s in the kernel"
-    yield Row(f"{large:,} names joined", large / seconds, f"the rate at {small:,}", ours, "names/s", 0.5, note=note)
-    yield Row(f"{large:,} names held", held / large, "the limit", 100, "bytes each", 1, at_most=True, note="RSS")
+    cost = _in_fresh_process(reader, warm_up)
+    assert np.array_equal(cost.labels, truth)
+    # The kernel's time is that of first touching pages, which varies many times over on a virtual machine.
+    note = f"user time; the kernel took {cost.kernel:.1f} s more, and {small_cost.kernel:.1f} s for the smaller list"
+    rates = large / cost.user, small / small_cost.user
+    yield Row(f"{large:,} names joined", rates[0], f"the rate at {small:,}", rates[1], "names/s", 0.7, note=note)
+    yield Row(f"{large:,} names held", cost.held / large, "the limit", 100, "bytes each", 1, at_most=True, note="RSS")
 
 
 def _make(folder: Path, count: int) -> tuple[Reader, np.ndarray]:
@@ -72,11 +84,14 @@ def _seconds(load: Callable[[Reader], object], reader: Reader) -> float:
     return time.process_time() - start
 
 
-def _load_alone(reader: Reader, warm_up: Reader) -> tuple[float, float, int, np.ndarray | None]:
-    """CPU seconds, those in the kernel, the bytes still held afterwards, and the labels."""
+def _in_fresh_process(reader: Reader, warm_up: Reader) -> Cost:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as fresh:
+        return fresh.submit(_cost, reader, warm_up).result()
+
+
+def _cost(reader: Reader, warm_up: Reader) -> Cost:
     _load(warm_up)
-    process = psutil.Process()
-    memory, kernel, start = process.memory_info().rss, process.cpu_times().system, time.process_time()
+    memory, before = psutil.Process().memory_info().rss, resource.getrusage(resource.RUSAGE_SELF)
     catalog = _load(reader)
-    seconds = time.process_time() - start
-    return seconds, process.cpu_times().system - kernel, process.memory_info().rss - memory, catalog.labels
+    held, after = psutil.Process().memory_info().rss - memory, resource.getrusage(resource.RUSAGE_SELF)
+    return Cost(max(after.ru_utime - before.ru_utime, 1e-3), after.ru_stime - before.ru_stime, held, catalog.labels)

@@ -35,10 +35,8 @@ def read_labels(reader: Reader, catalog: Catalog) -> np.ndarray | None:
     path = label_source(reader, listing)
     if path is None and listing.labels is None:
         return None
-    if reader.name == "detection" or "label" in catalog.fields:
-        raise config_error(
-            reader, f'"label" would come both from the data files and from {path or listing.origin}: drop one of them'
-        )
+    if reader.name == "detection":
+        raise config_error(reader, f"the detection reader takes its labels from the annotations, not from {path}")
     faults = Faults()
     if path in (None, listing.origin):
         if listing.labels is None:

@@ -1,12 +1,8 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from hpcreader.config.model import Reader
+import hpcreader
 from hpcreader.core.errors import ConfigError, ListError
-from hpcreader.core.fields import Field
-from hpcreader.lists import read_labels
 
 LIST = "SINGLE-SAMPLE\n2\n/data\nowl/a.jpg\n/my b.jpg\n"
 ROWS = np.array([0, 2, 2, 5])
@@ -94,7 +90,29 @@ def test_a_clips_start_is_never_taken_for_its_label(load, labels):
     assert load("a 1 0\na 17 0\nb 1 0", "video", labels).labels.tolist() == [5, 6, 7]
 
 
-def test_a_field_named_label_is_not_silently_replaced(load):
-    catalog = replace(load("a.h5 1", "hdf5"), fields={"label": Field(np.dtype("f4"), ())})
-    with pytest.raises(ConfigError, match="both from the data files"):
-        read_labels(Reader(name="hdf5"), catalog)
+def test_detection_takes_no_label_file(load):
+    with pytest.raises(ConfigError, match="from the annotations"):
+        load("a.jpg a.xml", "detection", "a.jpg 1")
+
+
+def test_each_delivered_sample_has_its_own_label(tmp_path):
+    for shard in range(2):
+        np.savez(tmp_path / f"part {shard}.npz", x=np.arange(4) + 4 * shard, label=np.zeros(4))
+    (tmp_path / "list.txt").write_bytes(b"part 1.npz\r\npart 0.npz\r\n")
+    (tmp_path / "y.txt").write_text("".join(f"part {i // 4}.npz:{i % 4} {10 * i}\n" for i in (5, 2, 7, 0, 3, 6, 1, 4)))
+    reader = {
+        "name": "numpy",
+        "sample": "row",
+        "sample_list": f"{tmp_path}/list.txt",
+        "label_filename": f"{tmp_path}/y.txt",
+    }
+
+    def opened(fields):
+        return hpcreader.open({"data_reader": {"mini_batch_size": 8, "reader": [reader | {"fields": fields}]}})
+
+    with opened(["x"]) as data:
+        (batch,) = data["train"]
+    assert sorted(batch["x"].tolist()) == list(range(8))
+    assert batch["label"].tolist() == (10 * batch["x"]).tolist()
+    with pytest.raises(ConfigError, match='"label" would be both'):
+        opened(["x", "label"])
