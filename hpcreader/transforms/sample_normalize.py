@@ -10,6 +10,8 @@ from hpcreader.transforms.targets import Targets, Values
 class SampleNormalize(Transform):
     """Gives each sample's field a mean of 0 and a population deviation of 1. A constant one becomes zeros."""
 
+    per_channel: bool = False  # each index of the first axis by itself
+
     @property
     def framewise(self) -> bool:
         return False
@@ -21,6 +23,8 @@ class SampleNormalize(Transform):
         return Values(bgr=values.bgr)
 
     def apply(self, sample: Sample, on: Targets, draws: np.ndarray) -> Sample:
+        if self.per_channel:
+            return on.map(sample, lambda array: np.stack([_standardize(channel) for channel in array]))
         return on.map(sample, _standardize)
 
 

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import hpcreader
-from hpcreader.transforms.sample_normalize import SampleNormalize
 
 BATCH = {"mini_batch_size": 4}
 
@@ -86,7 +85,6 @@ def test_lbann_imagenet(outside, write):
     assert_values(train["cat.jpg"]["data"], (flat / 255 - means) / stddevs, atol=1e-5)
 
 
-@pytest.mark.xfail("per_channel" not in SampleNormalize.model_fields, reason="needs a z-score for each channel")
 def test_lbann_image_preprocessor(outside, write):
     images = photographs(outside, write, "images", "list.txt")
     overrides = {"data_filedir": "images", "data_filename": "list.txt", "reader.train.validation_fraction": 0.25}
