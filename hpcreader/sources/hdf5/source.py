@@ -1,36 +1,64 @@
-"""Rows of HDF5 datasets."""
+"""Rows, files or groups of HDF5 files as samples."""
 
-import h5py
 import numpy as np
 
+from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
-from hpcreader.core.errors import DataError
-from hpcreader.core.fields import Columns, Field
-from hpcreader.sources.base import ArraySource, Contents
+from hpcreader.core.fields import Columns
+from hpcreader.core.listing import Listing
+from hpcreader.sources.arrays.lru import Lru
+from hpcreader.sources.arrays.recipes import Tree
+from hpcreader.sources.arrays.source import LAYOUT_MEMORY, TreeSource, ids_of
+from hpcreader.sources.base import Contents
+from hpcreader.sources.hdf5.files import Hdf5File, handles, hdf5_errors
+from hpcreader.sources.hdf5.groups import GroupTable
+from hpcreader.sources.hdf5.samples import sample_groups
+from hpcreader.sources.hdf5.tree import Hdf5Tree
 
 
-class Hdf5Source(ArraySource):
-    def _datasets(self, file: h5py.File) -> dict[str, h5py.Dataset]:
-        specs = self.reader.fields
-        paths = {name: name for name in file} if specs is None else {k: s.path or k for k, s in specs.items()}
-        for path in paths.values():
-            if path not in file:
-                raise DataError(f'has no dataset "{path}" (it has: {", ".join(file)})')
-        return {name: file[path] for name, path in paths.items()}
+class Hdf5Source(TreeSource):
+    kinds = ("row", "file", "group")
+
+    def __init__(self, reader: Reader, listing: Listing) -> None:
+        super().__init__(reader, listing)
+        self._group_tables: Lru[GroupTable] = Lru(lambda: LAYOUT_MEMORY, lambda table: table.weight)
+
+    def tree(self, entry: int) -> Hdf5Tree:
+        return Hdf5Tree(Hdf5File(self.listing.path(entry)), unpack=self.reader.unpack)
+
+    def first_sample(self, entry: int) -> Tree | None:
+        if self.sample != "group":
+            return super().first_sample(entry)
+        file, groups = self._groups(entry)
+        return Hdf5Tree(file, groups[0].strip("/")) if groups else None
 
     def index(self, entry: int) -> Contents:
-        with h5py.File(self.listing.path(entry), "r", locking=False) as file:
-            datasets = self._datasets(file)
-            counts = {len(dataset) for dataset in datasets.values()}
-            if len(counts) != 1:
-                raise DataError("its datasets differ in length")
-            fields = {name: Field(d.dtype.newbyteorder("="), d.shape[1:]) for name, d in datasets.items()}
-            return Contents(counts.pop(), fields, grain=max(d.chunks[0] if d.chunks else 1 for d in datasets.values()))
+        with hdf5_errors():
+            if self.sample != "group":
+                return super().index(entry)
+            file, groups = self._groups(entry)
+            fields = self._group_table(entry, groups[0], file).fields if groups else {}
+            return Contents(len(groups), fields, groups, exact=len(groups) < 2)
 
     def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
-        with h5py.File(self.listing.path(entry), "r", locking=False) as file:
-            for name, dataset in self._datasets(file).items():
-                out[name][:] = dataset[rows[0] : rows[-1] + 1][rows - rows[0]]
+        with hdf5_errors():
+            if self.sample != "group":
+                super().read(catalog, entry, rows, out)
+            elif len(rows):
+                assert catalog.groups is not None
+                groups = [catalog.groups[sample] for sample in (rows + ids_of(catalog, entry).start).tolist()]
+                self._group_table(entry, groups[0]).read(catalog, groups, out)
 
     def close(self) -> None:
-        """No file stays open."""
+        super().close()
+        handles.clear()
+
+    def _groups(self, entry: int) -> tuple[Hdf5File, list[str]]:
+        tree = self.tree(entry)
+        return tree.file, sample_groups(tree, self.listing.members, entry, self.reader.fields)
+
+    def _group_table(self, entry: int, first: str, file: Hdf5File | None = None) -> GroupTable:
+        def make() -> GroupTable:
+            return GroupTable(file or Hdf5File(self.listing.path(entry)), first, self.reader, self.recipes)
+
+        return self._group_tables.get(entry, make)

@@ -1,0 +1,1 @@
+"""What the HDF5 and NumPy sources share."""
