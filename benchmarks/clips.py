@@ -58,7 +58,7 @@ def _clips(folder: Path, photographs: list[np.ndarray], videos: int) -> Iterator
     with ThreadPoolExecutor(CORES) as pool:
         steps = np.array_split(rng.permutation(len(clips)), -(-len(clips) // BATCH))
         peer = _rate(lambda: pool.map(opencv_batch, steps), len(clips))
-    for hold, target in (("decoded", 5), ("encoded", 1)):
+    for hold, target in (("decoded", 5), ("encoded", None)):  # encoded, both sides run the same decoder
         ours, note = _our_rate(reader | {"transforms": C3D}, hold, len(clips), paths)
         yield Row(f"16-frame clips, held {hold}", ours, "OpenCV open and seek", peer, "clips/s", target, note=note)
 
@@ -123,9 +123,9 @@ def _detection(folder: Path, photographs: list[np.ndarray], count: int) -> Itera
     )
     peer = _rate(loader.__iter__, count)
     del loader
-    for hold, target in (("decoded", 2), ("encoded", 1)):
+    for hold in ("decoded", "encoded"):
         ours, note = _our_rate(reader | {"transforms": SSD}, hold, count, paths)
-        yield Row(f"SSD 300, held {hold}", ours, "torchvision DataLoader", peer, "images/s", target, note=note)
+        yield Row(f"SSD 300, held {hold}", ours, "torchvision DataLoader", peer, "images/s", 2, note=note)
 
 
 def _make_example(path: Path, photograph: np.ndarray, seed: int) -> np.ndarray:

@@ -24,7 +24,7 @@ _FORMATS = "avi,mov,matroska,mpegts,mpeg,flv,asf,ogg,mxf,nut,ivf,gif,dv,yuv4mpeg
 _OPENING = _DECODING | {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
 _STRICT = _DECODING | {"err_detect": "crccheck+explode"}
 _NO_TRIAL_DECODE = {"codec_whitelist": "none"}
-_SEEK_BEYOND = 100  # packets; nearer ones are counted off, which works in every format
+_SEEK_BEYOND = 20  # packets; nearer ones are counted off, which works in every format
 
 
 class _Key(NamedTuple):
