@@ -61,6 +61,7 @@ class Role:
         self.structure: Callable[[dict[str, Any]], Step] = Batch
         self._epoch = self._position = 0  # after the last sample delivered
         self._resuming = False  # the next pass goes on from that position
+        self._spent: int | None = None  # a loaded epoch of which `last_batch: drop` leaves nothing
         self._pass: object | None = None
         self._delivered: dict[int, Delivered] = {}
         self._samples = self._batches = 0
@@ -78,7 +79,9 @@ class Role:
         epoch = operator.index(epoch)
         if epoch < 0:
             raise ConfigError(f"epochs count from 0, so there is no epoch {epoch}")
-        if not (self._resuming and epoch == self._epoch):
+        if self._resuming and epoch == self._spent:
+            self._epoch, self._position = epoch, self._steps.end
+        elif not (self._resuming and epoch == self._epoch):
             self._go_to(epoch, 0)
 
     def epochs(self, count: int) -> Iterator[int]:
@@ -93,8 +96,9 @@ class Role:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Go on from there, on any number of ranks and with any batch size."""
-        epoch, position = read_state(state, self._identity, self._steps.samples)
-        self._go_to(*((epoch, position) if position < self._steps.end else (epoch + 1, 0)))
+        epoch, position = read_state(state, self._identity, self._steps)
+        self._spent = None if position < self._steps.end else epoch
+        self._go_to(*((epoch, position) if self._spent is None else (epoch + 1, 0)))
         self._resuming = True
 
     def stats(self) -> dict[str, Any]:

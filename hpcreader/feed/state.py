@@ -6,7 +6,7 @@ from typing import Any
 import xxhash
 
 from hpcreader.core.errors import StateError
-from hpcreader.order import ORDER_VERSION, Order
+from hpcreader.order import ORDER_VERSION, Order, Steps
 
 STATE_VERSION = 1
 MEANINGS = {
@@ -32,12 +32,15 @@ def identity(order: Order, fingerprint: str) -> dict[str, Any]:
     }
 
 
-def read_state(state: Mapping[str, Any], expected: dict[str, Any], size: int) -> tuple[int, int]:
-    """The epoch and the position to go on from."""
+def read_state(state: Mapping[str, Any], expected: dict[str, Any], steps: Steps) -> tuple[int, int]:
+    """The epoch and the position to go on from, which is `steps.end` if `last_batch: drop` leaves out all the rest."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise StateError("this is not a state from a role's state_dict()")
     if (state["version"], state.get("order_version")) != (STATE_VERSION, ORDER_VERSION):
-        raise StateError(f"the state has version {state['version']}, from a later hpcreader: upgrade this one")
+        raise StateError(
+            f"the state has version {state['version']} and order version {state.get('order_version')}, but this "
+            f"hpcreader reads {STATE_VERSION} and {ORDER_VERSION}: use the release that wrote it"
+        )
     changed = [key for key in MEANINGS if state.get(key) != expected[key]]
     if "list" in changed and "selection" in changed:
         changed.remove("selection")  # which follows from the list
@@ -45,6 +48,14 @@ def read_state(state: Mapping[str, Any], expected: dict[str, Any], size: int) ->
         differences = (f"{MEANINGS[key]}: {state.get(key)} then, {expected[key]} now" for key in changed)
         raise StateError(f"the state was saved with another {'; and another '.join(differences)}")
     epoch, position = state.get("epoch"), state.get("position")
-    if not (isinstance(epoch, int) and isinstance(position, int) and epoch >= 0 and 0 <= position < size):
-        raise StateError(f"the state is damaged: epoch {epoch}, position {position} of {size}")
+    if not (isinstance(epoch, int) and isinstance(position, int) and epoch >= 0 and 0 <= position <= steps.samples):
+        raise StateError(f"the state is damaged: epoch {epoch!r}, position {position!r} of {steps.samples}")
+    left = steps.end - position
+    if position == steps.samples or (left < steps.ranks and steps.last_batch == "drop"):
+        return epoch, steps.end
+    if left < steps.ranks and steps.last_batch != "short":
+        raise StateError(
+            f"the state leaves a last step of {left} samples in epoch {epoch}, so some of the {steps.ranks} ranks "
+            'would get nothing. Set last_batch to "drop" (leave it out) or "short" (accept empty batches)'
+        )
     return epoch, position

@@ -1,13 +1,13 @@
 """One role of a config or a run record, without a job: no MPI, no preload and no torch."""
 
-import json
 import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 
+from hpcreader.cluster import Cluster
 from hpcreader.config import Config, load_config
 from hpcreader.config.model import Reader
 from hpcreader.config.overrides import Overrides
@@ -16,7 +16,7 @@ from hpcreader.core.errors import ConfigError, StateError
 from hpcreader.core.meter import Meter
 from hpcreader.job import record as records
 from hpcreader.job.agreement import ConfigSource
-from hpcreader.job.catalogs import build_catalog, with_labels
+from hpcreader.job.catalogs import index, with_labels
 from hpcreader.job.roles import make_order, make_steps, reader_of
 from hpcreader.lists import fingerprint, read_listing
 from hpcreader.order import Order, Planner, Steps, select
@@ -26,7 +26,7 @@ from hpcreader.order import Order, Planner, Steps, select
 class OfflineRole:
     config: Config
     reader: Reader
-    catalog: Catalog
+    catalog: Catalog  # with no fields, unless a run record says or the files had to be opened to count their samples
     roles: dict[str, np.ndarray | None]  # the selection of each of the reader's roles
     order: Order
     ranks: int
@@ -52,42 +52,38 @@ class OfflineRole:
 
 
 def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, ranks: int | None) -> OfflineRole:
-    described = None
-    if record := _read_record(source):
-        name = "the run record" if isinstance(source, Mapping) else os.fspath(source)
+    skipped = None
+    if records.MARK in source if isinstance(source, Mapping) else records.is_record(source):
+        name = "config" if isinstance(source, Mapping) else os.fspath(source)
         try:
+            record = dict(source) if isinstance(source, Mapping) else records.read_record(source)
             records.check_version(record, name)
-            config = load_config(record["config"], overrides)
-            reader, ranks = reader_of(config, role), record["ranks"] if ranks is None else ranks
+            config = load_config(dict(record["config"]), overrides)
+            reader, ranks = reader_of(config, role), int(record["ranks"]) if ranks is None else ranks
             described = record["readers"][config.reader.index(reader)]
-            catalog = _recorded_catalog(reader, described)
-        except (KeyError, IndexError, TypeError, ValueError) as error:
-            raise StateError(f"{name}: the run record is damaged ({error!r})") from None
+            catalog, skipped = _recorded_catalog(reader, described), np.fromiter(described["skipped"], np.int64)
+        except (LookupError, TypeError, ValueError, AttributeError, OverflowError, zlib.error) as error:
+            raise StateError(f"{name}: the run record is damaged ({type(error).__name__}: {error})") from None
     else:
         config = load_config(source, overrides)
         reader = reader_of(config, role)
         if reader.batch_size_per_rank and ranks is None:
             raise ConfigError("the config sets batch_size_per_rank, so its steps depend on the ranks: say how many")
-        catalog = build_catalog(reader)
+        catalog = _listed_catalog(reader)
     ranks = config.ranks_per_replica if ranks is None else ranks
     if ranks < 1:
         raise ConfigError(f"a job has at least 1 rank, not {ranks}")
     roles = select(reader, catalog)
     order = make_order(config, reader, role, len(catalog), roles[role])
-    skipped = np.array(described["skipped"], np.int64) if described else None
     return OfflineRole(config, reader, catalog, roles, order, ranks, make_steps(config, reader, order, ranks), skipped)
 
 
-def _read_record(source: ConfigSource) -> records.Record | None:
-    if isinstance(source, Mapping):
-        return dict(source) if records.MARK in source else None
-    if not records.is_record(source):
-        return None
-    try:
-        text = Path(source).read_text(encoding="utf-8-sig")
-        return json.loads(text[text.index("{") :])  # it may be the log's line, pasted whole
-    except ValueError as error:
-        raise StateError(f"{os.fspath(source)}: the run record is damaged ({error})") from None
+def _listed_catalog(reader: Reader) -> Catalog:
+    """Data files are opened only if their rows or groups must be counted."""
+    listing = read_listing(reader)
+    if (reader.sample or listing.sample) == "file":
+        return with_labels(reader, Catalog(listing, {}), Meter())
+    return index(reader, listing, None, Cluster(), Meter())
 
 
 def _recorded_catalog(reader: Reader, described: records.Record) -> Catalog:
@@ -95,7 +91,5 @@ def _recorded_catalog(reader: Reader, described: records.Record) -> Catalog:
         raise ConfigError("this is the record of an hpcreader.cache job, whose samples only its script can make")
     catalog = with_labels(reader, records.catalog_of(described, read_listing(reader)), Meter())
     if fingerprint(catalog) != described["fingerprint"]:
-        raise StateError(
-            f"{catalog.listing.origin} has changed since the run: its names, their order or their labels differ"
-        )
+        raise records.changed(catalog.listing, "its names, their order or their labels differ")
     return catalog

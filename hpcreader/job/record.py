@@ -1,9 +1,12 @@
 """The run record: all that `order` and `replay` need to know of a job. A stored format, described in docs/order.md."""
 
+import base64
 import json
 import os
+import zlib
 from collections.abc import Sequence
-from itertools import groupby
+from itertools import count, groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,34 +53,48 @@ def publish(config: Config, cluster: "Cluster", datasets: Sequence["Dataset"], p
 
 
 def is_record(path: str | os.PathLike[str]) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return f'"{MARK}"'.encode() in file.read(128)
-    except OSError:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # a look into a pipe would use it up
         return False
+    with open(path, "rb") as file:
+        return f'"{MARK}"'.encode() in file.read(1024)
+
+
+def read_record(path: str | os.PathLike[str]) -> Record:
+    """The file may be the log's line, pasted whole."""
+    text = Path(path).read_text(encoding="utf-8-sig")
+    if (found := text.count(f'"{MARK}"')) > 1:
+        raise StateError(f"{os.fspath(path)} holds {found} run records: keep the line of one job")
+    return json.JSONDecoder().raw_decode(text, text.rindex("{", 0, text.index(MARK)))[0]
 
 
 def check_version(record: Record, name: str) -> None:
     if (record[MARK], record["order_version"]) != (RECORD_VERSION, ORDER_VERSION):
-        raise StateError(f"{name}: the run record has version {record[MARK]}, from a later hpcreader: upgrade this one")
+        raise StateError(
+            f"{name}: the run record has version {record[MARK]} and order version {record['order_version']}, but this "
+            f"hpcreader reads {RECORD_VERSION} and {ORDER_VERSION}: use the release that wrote it"
+        )
 
 
 def catalog_of(described: Record, listing: Listing) -> Catalog:
     """The job's catalog, less its labels, with no data file opened."""
     if described["entries"] != len(listing):
-        raise StateError(
-            f"{listing.origin} has changed since the run: it had {described['entries']} entries, and now {len(listing)}"
-        )
+        raise changed(listing, f"it had {described['entries']} entries, and now {len(listing)}")
     counts, groups = described["counts"], described["groups"]
     starts = None if counts is None else np.concatenate([[0], np.cumsum(np.repeat(*np.array(counts).T))])
     if groups == "listed":
         groups = listing.members and listing.members.names
+        if groups is None or len(groups) != described["samples"]:
+            raise changed(listing, f"it had {described['samples']} samples, and now {len(groups or ())}")
     elif groups is not None:
-        groups = Strings.of(groups)
+        groups = _unpacked(groups)
     fields = {
         name: Field(np.dtype(dtype), tuple(shape), kind) for name, (dtype, shape, kind) in described["fields"].items()
     }
     return Catalog(listing, fields, starts, groups, exact=described["exact"])
+
+
+def changed(listing: Listing, how: str) -> StateError:
+    return StateError(f"{listing.origin} has changed since the run: {how}")
 
 
 def _describe(dataset: "Dataset", fingerprint: str) -> Record:
@@ -85,11 +102,11 @@ def _describe(dataset: "Dataset", fingerprint: str) -> Record:
     counts: Any = None
     groups: Any = None
     if catalog.starts is not None:
-        counts = [[count, len(list(run))] for count, run in groupby(np.diff(catalog.starts).tolist())]
+        counts = [[samples, len(list(run))] for samples, run in groupby(np.diff(catalog.starts).tolist())]
     if catalog.groups is not None:
-        members = catalog.listing.members
-        listed = members and not members.exclude and np.array_equal(members.names.text, catalog.groups.text)
-        groups = "listed" if listed else [catalog.groups[sample] for sample in range(len(catalog))]
+        members, text = catalog.listing.members, _terminated(catalog.groups)
+        listed = members and not members.exclude and _terminated(members.names) == text
+        groups = "listed" if listed else base64.b64encode(zlib.compress(text, 1)).decode()
     return {
         "fingerprint": fingerprint,
         "entries": len(catalog.listing),
@@ -102,13 +119,31 @@ def _describe(dataset: "Dataset", fingerprint: str) -> Record:
     }
 
 
+def _terminated(names: Strings) -> bytes:
+    """Each followed by a zero byte, which no HDF5 name holds."""
+    return np.insert(
+        names.text[names.offsets[0] : names.offsets[-1]], names.offsets[1:] - names.offsets[0], 0
+    ).tobytes()
+
+
+def _unpacked(packed: str) -> Strings:
+    text = np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8)
+    ends = np.flatnonzero(text == 0)
+    return Strings(text[text != 0], np.concatenate([[0], ends - np.arange(len(ends))]))
+
+
 def _save(path: str, text: str) -> None:
     try:
-        if os.path.exists(path) and os.path.getsize(path) and not is_record(path):
+        if os.path.exists(path) and not is_record(path) and (os.path.getsize(path) or not os.path.isfile(path)):
             raise ConfigError(f"run_record {path} exists and is not a run record: choose another name")
         os.makedirs(os.path.dirname(path), exist_ok=True)
         with open(partial := f"{path}.{os.getpid()}.partial", "w") as file:
             file.write(text + "\n")
+        if is_record(path) and Path(path).read_bytes() != Path(partial).read_bytes():
+            # A job that resumes on other ranks must not cost the earlier job its record.
+            kept = next(name for number in count(1) if not os.path.lexists(name := f"{path}.{number}"))
+            os.rename(path, kept)
+            log.info(f"the earlier run record is now {kept}")
         os.replace(partial, path)
     except OSError as error:
         raise ConfigError(f"cannot save run_record {path}: {error.strerror}") from None

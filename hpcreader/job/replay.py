@@ -9,18 +9,20 @@ import numpy as np
 from hpcreader.cluster import Cluster
 from hpcreader.config.overrides import Overrides
 from hpcreader.core.buffers import BufferPool
+from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DamagedSample
 from hpcreader.core.fields import Columns, Fields, WiderFields, union
 from hpcreader.core.log import log
+from hpcreader.core.meter import Meter
 from hpcreader.feed.finishing import normalise
 from hpcreader.job.agreement import ConfigSource
+from hpcreader.job.catalogs import Survey
 from hpcreader.job.dataset import Rank, Selection
 from hpcreader.job.datasets import make_dataset
-from hpcreader.job.media import MediaDataset
 from hpcreader.job.offline import OfflineRole, offline_role
 from hpcreader.job.supply import RoleSupply
 from hpcreader.order import Plan
-from hpcreader.sources import make_source
+from hpcreader.sources import ArraySource, MediaSource, make_source
 from hpcreader.store.bundle import Bundle
 
 if TYPE_CHECKING:
@@ -63,26 +65,44 @@ def replay(
 
 def replay_arrays(offline: OfflineRole, epoch: int, step: int, rank: int | None, raw: bool) -> Replayed:
     offline.check_step(epoch, step)
+    # Raw samples need neither the modules nor the files that the transforms name.
+    changes = {"transforms": (), "validation_transforms": None} if raw else {}
+    offline = replace(offline, reader=offline.reader.model_copy(update=changes))
+    start = step * offline.steps.batch_size
     with ExitStack() as resources:
         this_rank = Rank.start(Cluster(), offline.config, resources)
+        source = make_source(offline.reader, offline.catalog.listing)
+        if not offline.catalog.fields:
+            ids = offline.planner(None).plan(epoch, start, 1).ids
+            offline = replace(offline, catalog=_with_fields(offline.catalog, source, ids, this_rank.meter))
         while True:
             try:
-                return _replay(offline, epoch, step, rank, raw, this_rank)
+                return _replay(offline, source, epoch, start, rank, this_rank)
             except WiderFields as wider:
                 fields = union(offline.catalog.fields, wider.fields)
                 offline = replace(offline, catalog=replace(offline.catalog, fields=fields))
 
 
-def _replay(offline: OfflineRole, epoch: int, step: int, rank: int | None, raw: bool, this_rank: Rank) -> Replayed:
-    reader, catalog, pool = offline.reader.model_copy(update={"max_bad_samples": 0}), offline.catalog, BufferPool()
-    start, source = step * offline.steps.batch_size, make_source(reader, catalog.listing)
-    with closing(make_dataset(reader, catalog, Selection(offline.roles, None), this_rank, source)) as dataset:
+def _with_fields(catalog: Catalog, source: ArraySource | MediaSource, ids: np.ndarray, meter: Meter) -> Catalog:
+    """Where a file is a sample, the step's own files stand for all."""
+    if isinstance(source, MediaSource):
+        return replace(catalog, fields=source.fields)
+    survey = Survey(catalog.listing, source, meter, None, all_faults=False)
+    for entry in np.unique(ids).tolist():
+        survey.visit(entry)
+    return replace(catalog, fields=survey.found.fields or {}, exact=survey.found.exact)
+
+
+def _replay(
+    offline: OfflineRole, source: ArraySource | MediaSource, epoch: int, start: int, rank: int | None, this_rank: Rank
+) -> Replayed:
+    reader, pool = offline.reader.model_copy(update={"max_bad_samples": 0}), BufferPool()
+    with closing(make_dataset(reader, offline.catalog, Selection(offline.roles, None), this_rank, source)) as dataset:
         # Only preload, and so only a record, knows whether all the images have one size.
-        guess_shapes = offline.skipped is None and isinstance(dataset, MediaDataset)
-        supply = RoleSupply(dataset, offline.order, this_rank.meter, raw, guess_shapes)
+        guess_shapes = offline.skipped is None and isinstance(source, MediaSource)
+        supply = RoleSupply(dataset, offline.order, this_rank.meter, guess_shapes=guess_shapes)
         if offline.skipped is None and offline.reader.max_bad_samples:
-            whole_step = offline.planner(None).plan(epoch, start, 1).ids
-            offline = replace(offline, skipped=_damaged(supply, whole_step))
+            offline = _with_holes(offline, supply, epoch, start)
         plan = offline.planner(rank).plan(epoch, start, 1)
         bundle = Bundle.empty(supply.fields, len(plan.ids), pool)
         supply.fill(epoch, plan.ids, bundle, None)
@@ -90,13 +110,19 @@ def _replay(offline: OfflineRole, epoch: int, step: int, rank: int | None, raw: 
     return Replayed(plan, columns, supply.plan.fields)
 
 
-def _damaged(supply: RoleSupply, ids: np.ndarray) -> np.ndarray:
-    """Those that the job would have skipped."""
-    damaged = []
-    for sample in np.unique(ids)[:, None]:
-        try:
-            supply.dataset.samples(sample, None, supply.meter)(0)
-        except DamagedSample as error:
-            log.warning(f"skipped {error}")
-            damaged.append(sample[0])
-    return np.array(damaged, np.int64)
+def _with_holes(offline: OfflineRole, supply: RoleSupply, epoch: int, start: int) -> OfflineRole:
+    """Find the step's samples that the job would have skipped. Padding fills their holes with others to try."""
+    tried: set[int] = set()
+    damaged: list[int] = []
+    while untried := set(offline.planner(None).plan(epoch, start, 1).ids.tolist()) - tried:
+        tried |= untried
+        for sample in sorted(untried):
+            try:
+                supply.dataset.samples(np.array([sample]), None, supply.meter)(0)
+            except DamagedSample as error:
+                log.warning(f"skipped {error}")
+                damaged.append(sample)
+        if len(damaged) > offline.reader.max_bad_samples:
+            raise DamagedSample(f"more samples are damaged than max_bad_samples ({offline.reader.max_bad_samples})")
+        offline = replace(offline, skipped=np.array(sorted(damaged), np.int64))
+    return offline

@@ -49,10 +49,15 @@ def check_steps(role: str, steps: Steps) -> None:
             f'role "{role}" has {steps.samples} samples, fewer than one batch of {steps.batch_size}, so '
             '"last_batch: drop" leaves no step: use "short" or "pad", or a smaller batch'
         )
+    if steps.batch_size < steps.ranks and steps.last_batch != "short":
+        raise ConfigError(
+            f'role "{role}" has batches of {steps.batch_size} samples, which leave some of the {steps.ranks} ranks '
+            'with nothing. Raise the batch size, or set last_batch to "short" (accept empty batches): "drop" and '
+            '"pad" change only the last step'
+        )
     if steps.last_batch is None and steps.smallest < steps.ranks:
-        larger = f", or raise the batch size from {steps.batch_size}" if steps.batch_size < steps.ranks else ""
         raise ConfigError(
             f'role "{role}" ends with a step of {steps.smallest} samples, which leaves some of the {steps.ranks} ranks '
             'with nothing. Set last_batch to "drop" (leave it out), "pad" (repeat samples, marked by batch.valid) '
-            f'or "short" (accept empty batches){larger}'
+            'or "short" (accept empty batches)'
         )

@@ -15,17 +15,15 @@ from hpcreader.job.dataset import Dataset
 from hpcreader.order import Order
 from hpcreader.store.bundle import Bundle
 from hpcreader.store.table import row_sizes
-from hpcreader.transforms import Pipeline, copy_into
+from hpcreader.transforms import copy_into
 
 
 class RoleSupply:
-    """With `raw`, no transform is applied. With `guess_shapes`, samples are stacked wherever they agree."""
+    """With `guess_shapes`, samples are stacked wherever they agree."""
 
-    def __init__(
-        self, dataset: Dataset, order: Order, meter: Meter, raw: bool = False, guess_shapes: bool = False
-    ) -> None:
+    def __init__(self, dataset: Dataset, order: Order, meter: Meter, guess_shapes: bool = False) -> None:
         self.dataset, self.order, self.role, self.meter = dataset, order, order.role, meter
-        self._pipeline = Pipeline(()) if raw else dataset.pipelines[order.role]
+        self._pipeline = dataset.pipelines[order.role]
         self.plan = dataset.bind(self._pipeline)
         self.fields = {} if self.plan.open_ended else self.plan.fields
         self.stacks_late = self.plan.open_ended or guess_shapes

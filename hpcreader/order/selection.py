@@ -1,5 +1,6 @@
 """Subsets and splits: which samples each of a reader's roles has."""
 
+import os
 from fractions import Fraction
 
 import numpy as np
@@ -61,7 +62,10 @@ def _shuffled(reader: Reader, units: int, count: int) -> np.ndarray:
 def _file_numbers(catalog: Catalog) -> np.ndarray:
     """Each sample's file, numbering in list order those that have samples."""
     entries, _ = catalog.locate(np.arange(len(catalog)))
-    first_use = catalog.listing.first_use
+    listing, first_use = catalog.listing, catalog.listing.first_use
+    if listing.members:  # a file may give samples on several lines
+        first: dict[str, int] = {}
+        first_use = np.array([first.setdefault(os.path.normpath(listing.path(e)), e) for e in range(len(listing))])
     return np.unique(entries if first_use is None else first_use[entries], return_inverse=True)[1]
 
 
