@@ -2,10 +2,9 @@ import inspect
 import os
 from pathlib import Path
 
+import launching
 import pytest
 from hypothesis import settings
-
-import launching
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")

@@ -16,10 +16,14 @@ def fresh_bytes(size: int | tuple[int, ...]) -> np.ndarray:
     return np.empty(size, np.uint8)
 
 
+def _with_room_to_grow(size: int) -> np.ndarray:
+    return fresh_bytes(size + size // 8)
+
+
 class BufferPool:
     """A block comes back by itself when the last view of it is dropped, so a kept batch never changes."""
 
-    def __init__(self, new_block: Callable[[int], np.ndarray] = fresh_bytes) -> None:
+    def __init__(self, new_block: Callable[[int], np.ndarray] = _with_room_to_grow) -> None:
         self._new_block = new_block
         self._idle: list[np.ndarray] = []
         self._returned: deque[np.ndarray] = deque(maxlen=MOST_IDLE)  # finalizers run anywhere, so they take no lock
@@ -48,7 +52,7 @@ class BufferPool:
                 if size // 2 < len(block) < size:
                     del self._idle[index]
                     break
-        return self._new_block(size + size // 8)
+        return self._new_block(size)
 
     def clear(self) -> None:
         with self._lock:

@@ -1,23 +1,69 @@
 """Which device is this rank's."""
 
+import os
+from collections import Counter
+from dataclasses import dataclass
+
 import torch
 
+from hpcreader.cluster import Cluster
 from hpcreader.core.errors import ConfigError
 
+# The first that is set decides: mpirun's ranks inherit the value of the Slurm step that started its daemons.
+LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID")
+CHECK_BINDING = "check CUDA_VISIBLE_DEVICES and the launcher's GPU options"
 
-def choose_device(setting: str, local_rank: int) -> torch.device:
-    """Under per-task binding a rank sees one GPU, numbered 0; otherwise a node's ranks take its GPUs in turn."""
-    if setting == "cpu" or (setting == "auto" and not torch.cuda.is_available()):
+
+@dataclass(frozen=True)
+class View:
+    """What one rank sees."""
+
+    gpus: list[str]  # by UUID, since a binding renumbers them from 0
+    place: int  # among all the job's ranks on its node
+    current: int | None = None  # once the script has started CUDA
+    chosen: bool = False  # on purpose: the current GPU is 0 also if the script has only asked about it
+
+
+def choose_device(setting: str, cluster: Cluster, whole_job: bool = True) -> torch.device:
+    """Collective. It also makes that GPU the current one."""
+    if setting == "cpu":
         return torch.device("cpu")
-    visible = torch.cuda.device_count()
-    index = torch.device(setting).index if ":" in setting else None
-    if not visible or (index or 0) >= visible:
-        raise ConfigError(
-            f'device is "{setting}", but this rank sees {visible} GPUs: check CUDA_VISIBLE_DEVICES and the '
-            "launcher's GPU options"
-        )
-    if index is None:
-        chosen_by_script = torch.cuda.is_initialized() and torch.cuda.current_device() != 0
-        index = torch.cuda.current_device() if chosen_by_script else local_rank % visible
+    view = cluster.agree(lambda: _look(setting, cluster.local_rank if whole_job else _place_in_job(cluster)))
+    without = int(cluster.total(not view.gpus)[0])
+    if without == cluster.size:
+        return torch.device("cpu")
+    uneven = f'{without} of the {cluster.size} ranks see no GPU: {CHECK_BINDING}, or set "device: cpu"'
+    cluster.raise_any(ConfigError(uneven) if without else None)
+    index = share_out(cluster.gather_on_node(view))[cluster.local_rank]
     torch.cuda.set_device(index)
     return torch.device("cuda", index)
+
+
+def share_out(views: list[View]) -> list[int]:
+    """Each of a node's ranks keeps the script's choice, or else takes the least used GPU of those that it sees."""
+    spread = any(view.current for view in views)  # by the script, so a 0 among its choices is meant too
+    choices = {k: view.current or 0 for k, view in enumerate(views) if view.chosen or (spread and view.current == 0)}
+    users = Counter(views[rank].gpus[index] for rank, index in choices.items())
+    for rank, view in enumerate(views):
+        if rank not in choices:
+            in_turn = [(view.place + k) % len(view.gpus) for k in range(len(view.gpus))]
+            choices[rank] = min(in_turn, key=lambda index, gpus=view.gpus: users[gpus[index]])  # type: ignore[misc]
+            users[view.gpus[choices[rank]]] += 1
+    return [choices[rank] for rank in range(len(views))]
+
+
+def _look(setting: str, place: int) -> View:
+    visible = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    stated = torch.device(setting).index if ":" in setting else None
+    if setting != "auto" and (stated or 0) >= visible:
+        raise ConfigError(f'device is "{setting}", but this rank sees {visible} GPUs: {CHECK_BINDING}')
+    current = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+    # Choosing or using a GPU makes a context on it. Reading its properties does not, though that starts CUDA.
+    chosen = current is not None and (current > 0 or torch._C._cuda_hasPrimaryContext(0))  # type: ignore[attr-defined]
+    gpus = [str(torch.cuda.get_device_properties(index).uuid) for index in range(visible)]
+    return View(gpus, place, current, chosen) if stated is None else View(gpus, place, stated, True)
+
+
+def _place_in_job(cluster: Cluster) -> int:
+    """Trainers that share a node each count their own ranks from 0."""
+    return next((int(os.environ[name]) for name in LOCAL_RANKS if name in os.environ), cluster.local_rank)

@@ -44,8 +44,9 @@ class GpuDelivery(Delivery):
         return {name: column[first:stop] for name, column in window.items()}
 
     def _pinned(self, size: int) -> np.ndarray:
+        """torch pins the next power of two whatever is asked for, so the pool may as well have it all."""
         with torch.cuda.device(self._device):
-            return torch.empty(size, dtype=torch.uint8, pin_memory=True).numpy()
+            return torch.empty(1 << (size - 1).bit_length(), dtype=torch.uint8, device="cpu", pin_memory=True).numpy()
 
     def _flat(self, column: Column) -> np.ndarray:
         if not isinstance(column, list):

@@ -5,10 +5,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from hpcreader.cluster import join
-from hpcreader.cluster.failing import end_job_on_uncaught_exception
+from hpcreader.cluster.failing import agreed, end_job_for, end_job_on_uncaught_exception
 from hpcreader.cluster.launch import trainer_number
 from hpcreader.config.overrides import Overrides
-from hpcreader.core.errors import ReaderError
 from hpcreader.feed.device import choose_device
 from hpcreader.job.agreement import ConfigSource, agreed_config
 from hpcreader.job.catalogs import open_list
@@ -42,18 +41,14 @@ def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrid
     try:
         config = agreed_config(cluster, source, overrides, trainer_number(comm))
         cluster.agree(partial(replicas, config, cluster.size))
-        device = cluster.agree(partial(choose_device, config.device, cluster.local_rank))
+        device = choose_device(config.device, cluster, whole_job=comm is None)
         rank = Rank.start(cluster, config, undo)
-        with rank.watchdog.backstop():
-            datasets = [open_dataset(reader, rank, lists) for reader in config.reader]
-            space = preload(datasets, config.data_store, rank)
+        datasets = [open_dataset(reader, rank, lists) for reader in config.reader]
+        space = preload(datasets, config.data_store, rank)
         usages = [summarise(dataset, space, rank) for dataset in datasets]
         return Data(config, device, rank, datasets, usages, undo)
-    except ReaderError as error:
-        if error.agreed_rank is not None:  # otherwise the others are not here to clean up with
-            undo.close()
-        raise
-    except BaseException:
-        if cluster.size == 1:
-            undo.close()
+    except BaseException as error:
+        if cluster.size > 1 and not agreed(error):  # the others are in a collective call, with no way out
+            end_job_for(error)
+        undo.close()
         raise

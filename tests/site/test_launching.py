@@ -1,7 +1,6 @@
 """The tests' own launcher gives what they ask of it, on either library."""
 
 import pytest
-
 from launching import launcher_kind, on_ranks
 
 
