@@ -94,15 +94,15 @@ def mpiexec(ranks, nodes=1):
     return [*PRIVATE_NETWORK, *words, "--host", hosts, "--map-by", "node"], OPEN_MPI_NODES
 
 
-def launch(command, ranks=1, nodes=1, env=None, timeout=150, cwd=None):
-    """Run a command under mpiexec, or with `ranks=None` under no launcher."""
+def launch(command, ranks=1, nodes=1, env=None, timeout=150, cwd=None, launcher=()):
+    """Run a command under mpiexec, or with `ranks=None` under `launcher`, which is none by default."""
     imports = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
     env = os.environ | OPEN_MPI_SETTINGS | {"PYTHONPATH": imports, "OMP_NUM_THREADS": "1"} | (env or {})
     if ranks:
         words, variables = mpiexec(ranks, nodes)
         command, env = [*words, *command], env | variables
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(list(map(str, command)), env=env, cwd=cwd, text=True, **pipes) as process:
+    with subprocess.Popen(list(map(str, [*launcher, *command])), env=env, cwd=cwd, text=True, **pipes) as process:
         try:
             out, err = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
