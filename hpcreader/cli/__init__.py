@@ -36,6 +36,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except ReaderError as error:
         _fail(error)
         return 1
+    except KeyboardInterrupt as error:
+        _end_other_ranks(error)
+        return 130
     except BrokenPipeError:  # as from `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
@@ -43,9 +46,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _fail(error: ReaderError) -> None:
+    if error.agreed_rank is None:
+        _end_other_ranks(error)
     if not error.agreed_rank:
         log.error("%s", error)
-    if error.agreed_rank is None and "mpi4py.MPI" in sys.modules:  # the other ranks do not know
-        from hpcreader.cluster.failing import end_job
 
-        end_job()
+
+def _end_other_ranks(error: BaseException) -> None:
+    """If there are any, since they do not know of the error."""
+    if "mpi4py.MPI" in sys.modules:
+        from hpcreader.cluster.failing import end_job_for, world_rank
+
+        if world_rank() is not None:
+            end_job_for(error)

@@ -2,12 +2,13 @@
 
 import pickle
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from hpcreader.cluster import messages
-from hpcreader.cluster.node_file import NodeFile, aligned_offsets, create, reach
+from hpcreader.cluster.node_file import Address, NodeFile, aligned_offsets, create, reach
 from hpcreader.cluster.waiting import wait_until
 from hpcreader.core.errors import ClusterError, ReaderError
 
@@ -128,16 +129,8 @@ class Cluster:
 
     def node_file(self, size: int, folder: str | None = None, *, reserve: bool = False) -> NodeFile:
         """A nameless file that the ranks of each node share: memory, or disk under `folder`."""
-        first = self.local_rank == 0
         for by_name in (False, True):  # ranks in separate containers cannot reach each other's descriptors
-            made = self.agree(lambda by_name=by_name: create(size, folder, by_name, reserve) if first else None)  # type: ignore[misc]
-            address = self.gather_on_node(made and made[1])[0]
-            assert address
-            file = made[0] if made else reach(address)
-            missed = self.total(file is None)[0]
-            if made:
-                address.remove_name()
-            if file is not None and not missed:
+            if file := self._share(partial(create, size, folder, by_name, reserve)):
                 return file
         raise ClusterError("the ranks of a node cannot reach each other's memory: they must share /proc or /dev/shm")
 
@@ -149,3 +142,23 @@ class Cluster:
     def close(self) -> None:
         while self._comms:
             self._comms.pop().Free()
+
+    def _share(self, make: Callable[[], tuple[NodeFile, Address]]) -> NodeFile | None:
+        """The file that this node's first rank makes; None if any rank of the job cannot reach its own."""
+        file = address = fault = None
+        try:
+            if self.local_rank == 0:
+                file, address = make()
+        except ClusterError as error:
+            fault = error
+        address = self.gather_on_node(address)[0]
+        try:
+            file = file or (reach(address) if address else None)
+        except ClusterError as error:
+            fault = error
+        missed = self.total(file is None)[0]
+        if address and self.local_rank == 0:
+            address.remove_name()
+        if missed:
+            self.raise_any(fault)
+        return None if missed else file

@@ -2,25 +2,27 @@
 
 import atexit
 import os
+import sys
 import threading
 from collections.abc import Callable
 
 from hpcreader.cluster.cluster import Cluster
+from hpcreader.cluster.departure import Departure
 from hpcreader.cluster.failing import end_job_on_error
 from hpcreader.cluster.watchdog import Watchdog
 from hpcreader.core.errors import ClusterError
 
 
 class Ending:
-    """`shut_down` is collective. `others_reading` says if a peer is in mid-pass over a role that this rank read."""
+    """`shut_down` is collective. `progress` gives the epochs done of each role, with a fraction in mid-pass."""
 
     def __init__(
-        self, cluster: Cluster, watchdog: Watchdog, shut_down: Callable[[], None], others_reading: Callable[[], bool]
+        self, cluster: Cluster, watchdog: Watchdog, shut_down: Callable[[], None], progress: Callable[[], list[float]]
     ) -> None:
         self.begun = False
-        self._cluster, self._watchdog = cluster, watchdog
+        self._cluster = cluster
         self._shut_down: Callable[[], None] | None = shut_down
-        self._others_reading = others_reading
+        self._departure = Departure(cluster.rank, watchdog.pulse, progress)
         self._cause: str | None = None
         self._process, self._lock = os.getpid(), threading.Lock()
         atexit.register(self._at_exit)
@@ -28,6 +30,7 @@ class Ending:
         if cluster.size > 1:
             from mpi4py import MPI
 
+            watchdog.checks.append(self._departure)
             # MPI deletes COMM_SELF's attributes as it starts to finalize, which a script may ask for at any time.
             self._finalize_key = MPI.Comm.Create_keyval(delete_fn=lambda *_: self._at_finalize())
             MPI.COMM_SELF.Set_attr(self._finalize_key, True)
@@ -43,21 +46,22 @@ class Ending:
             try:
                 shut_down()
             except BaseException as error:
-                self._cause = f"failed to close ({error})"
+                self._cause = f"failed to close ({str(error) or repr(error)})"
                 self._shut_down = self._fail_again if self._cluster.size > 1 else None
                 raise
-            atexit.unregister(self._at_exit)
-        key, self._finalize_key = self._finalize_key, None
-        if key is not None:
-            from mpi4py import MPI
+            key, self._finalize_key = self._finalize_key, None
+            if key is not None:
+                from mpi4py import MPI
 
-            MPI.COMM_SELF.Delete_attr(key)
-            MPI.Comm.Free_keyval(key)
+                MPI.COMM_SELF.Delete_attr(key)
+                MPI.Comm.Free_keyval(key)
+            atexit.unregister(self._at_exit)  # last, or the script could finalize MPI under a closing thread
 
     def abandon(self, error: BaseException) -> None:
         """Leave with an exception, and so with no blocking call. The script may yet catch it and go on."""
         self.begun = True
-        self._cause = f"exited with {error!r} inside `with hpcreader.open(...)`"
+        self._cause = f"left `with hpcreader.open(...)` by {error!r}"
+        self._departure.failed = isinstance(error, SystemExit) and bool(error.code)
         if self._cluster.threads_may_call_mpi and os.getpid() == self._process:
             threading.Thread(target=self._close_unseen, name="hpcreader-close", daemon=True).start()
 
@@ -66,21 +70,18 @@ class Ending:
             self.close()
 
     def _at_exit(self) -> None:
-        if self._cluster.size > 1:
-            self._watchdog.leaving(self._left_early)
-        self._close_unseen()
+        if uncaught := getattr(sys, "last_value", None):  # and the script has replaced our excepthook
+            self._cause, self._departure.failed = f"failed with {uncaught!r}", True
+        self._leave("exited")
 
     def _at_finalize(self) -> None:
         if self._finalize_key is not None:
             self._finalize_key = None
-            self._close_unseen()
+            self._leave("called MPI.Finalize")
 
-    def _left_early(self) -> str | None:
-        if self._cause:
-            return f"{self._cause}, and the other ranks did not follow"
-        if self._others_reading():
-            return "exited without closing the reader, while other ranks are still reading"
-        return None
+    def _leave(self, how: str) -> None:
+        self._departure.how = self._cause or f"{how} without closing the reader"
+        self._close_unseen()
 
     def _fail_again(self) -> None:
         raise ClusterError(f"rank {self._cluster.rank} {self._cause}")

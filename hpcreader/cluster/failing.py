@@ -14,17 +14,40 @@ from typing import NoReturn
 from hpcreader.core.errors import ReaderError
 from hpcreader.core.log import log
 
+FIRST_RANKS_TURN = 5.0  # seconds for rank 0 to print an error that all have, and end the job
+
+
+def world_rank() -> int | None:
+    """None unless MPI is running with several ranks."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    several = mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1
+    return mpi.COMM_WORLD.rank if mpi and several else None
+
+
+def agreed(error: BaseException) -> bool:
+    """Whether every rank is raising it."""
+    return isinstance(error, ReaderError) and error.agreed_rank is not None
+
 
 def end_job() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(OSError, ValueError):
-            stream.flush()
-    mpi = sys.modules.get("mpi4py.MPI")
-    if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1:
-        time.sleep(0.1)  # lets the launcher forward the message
-        faulthandler.dump_traceback_later(5, exit=True, file=2)  # Abort can itself hang
-        mpi.COMM_WORLD.Abort(1)
-    os._exit(1)
+    try:
+        faulthandler.dump_traceback_later(5, exit=True, file=2)  # a flush, or Abort itself, can hang
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError):
+                stream.flush()
+        if world_rank() is not None:
+            time.sleep(0.1)  # lets the launcher forward the message
+            sys.modules["mpi4py.MPI"].COMM_WORLD.Abort(1)
+    finally:
+        os._exit(1)
+
+
+def end_job_for(error: BaseException) -> NoReturn:
+    try:
+        cause = error if isinstance(error, ReaderError) else "".join(traceback.format_exception(error)).rstrip()
+        log.error("%s\nRank %d is ending the job.", cause, world_rank() or 0)
+    finally:
+        end_job()
 
 
 @contextmanager
@@ -33,30 +56,23 @@ def end_job_on_error() -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        log.error("%s\nEnding the job.", error if isinstance(error, ReaderError) else traceback.format_exc())
-        end_job()
-
-
-def report(error: ReaderError) -> None:
-    """Print an error once for the job."""
-    if not error.agreed_rank:
-        log.error("%s", error)
+        end_job_for(error)
 
 
 @cache
 def end_job_on_uncaught_exception() -> None:
     """Otherwise the failed rank waits in MPI_Finalize for peers that are waiting for it."""
-    from mpi4py import MPI
-
-    usual_hook, process, rank = sys.excepthook, os.getpid(), MPI.COMM_WORLD.rank
+    usual_hook, process, rank, stderr = sys.excepthook, os.getpid(), world_rank(), sys.stderr
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         if os.getpid() != process:
             return usual_hook(kind, error, trace)
         try:
-            if isinstance(error, ReaderError) and error.agreed_rank is not None:
-                report(error)
-                time.sleep(2 if error.agreed_rank else 0)  # rank 0 speaks first
+            # torch.distributed wraps this hook, and holds back what it prints until it returns.
+            sys.stderr = sys.__stderr__ if stderr.closed else stderr
+            if isinstance(error, ReaderError) and agreed(error):
+                time.sleep(FIRST_RANKS_TURN if error.agreed_rank else 0)
+                log.error("%s", error)
             else:
                 usual_hook(kind, error, trace)
                 log.error("rank %d failed with %s: ending the job", rank, kind.__name__)

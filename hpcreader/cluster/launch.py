@@ -1,5 +1,6 @@
 """Starting MPI, and refusing a launch whose processes did not find each other."""
 
+import multiprocessing
 import os
 import sys
 from typing import TYPE_CHECKING
@@ -18,6 +19,10 @@ LAUNCHERS = {
     "FLUX_JOB_SIZE": "give `flux run` the `-o pmi=` setting that this MPI library needs",
     "SLURM_STEP_NUM_TASKS": "give srun `--mpi=pmi2` for MPICH or `--mpi=pmix` for Open MPI (see `srun --mpi=list`)",
 }
+NO_TORCHRUN = (
+    "torchrun and torch's other launchers do not start MPI, so each process would read everything: start the script "
+    "with srun or mpirun, and call data.init_torch_distributed()"
+)
 NO_WORKERS = (
     "hpcreader cannot be used from a forked or spawned DataLoader worker: iterate over the role itself, "
     "which already prefetches on threads"
@@ -26,15 +31,14 @@ NO_WORKERS = (
 
 def join(comm: "MPI.Intracomm | None" = None) -> Cluster:
     """The ranks of `comm`, or of the whole job."""
-    if "torch" in sys.modules and sys.modules["torch"].utils.data.get_worker_info():
-        raise ClusterError(NO_WORKERS)
-    if comm is None and "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise ClusterError(
-            "torchrun does not start MPI, so each process would read everything: start the script with srun or "
-            "mpirun, and call data.init_torch_distributed()"
-        )
     variable = next((name for name in LAUNCHERS if name in os.environ), None)
     processes = int(os.environ[variable]) if variable else 1
+    in_worker = "torch" in sys.modules and sys.modules["torch"].utils.data.get_worker_info()
+    if in_worker or (processes > 1 and multiprocessing.parent_process()):  # a child cannot stand in for its rank
+        raise ClusterError(NO_WORKERS)
+    # Under srun, torchrun's processes inherit one rank's variables, and would fight over its place in MPI.
+    if comm is None and _torch_processes() > 1 and (not launched() or "TORCHELASTIC_RUN_ID" in os.environ):
+        raise ClusterError(NO_TORCHRUN)
     try:
         from mpi4py import MPI
     except (ImportError, RuntimeError) as error:
@@ -47,12 +51,23 @@ def join(comm: "MPI.Intracomm | None" = None) -> Cluster:
         MPI.Init_thread()
     if comm is None:
         comm = MPI.COMM_WORLD
-    if variable and processes > 1 and MPI.COMM_WORLD.size == 1 and comm != MPI.COMM_SELF:
-        raise ClusterError(
-            f"{processes} processes were launched ({variable}), but MPI sees 1, so each would read everything. "
-            f"The library is {library()}: {LAUNCHERS[variable]}"
-        )
+    if MPI.COMM_WORLD.size == 1 and comm != MPI.COMM_SELF:
+        if variable and processes > 1:
+            raise ClusterError(
+                f"{processes} processes were launched ({variable}), but MPI sees 1, so each would read everything. "
+                f"The library is {library()}: {LAUNCHERS[variable]}"
+            )
+        if _torch_processes() > 1:
+            raise ClusterError(NO_TORCHRUN)
     return Cluster(comm if comm.size > 1 else None)
+
+
+def _torch_processes() -> int:
+    """How many torch has been told that there are."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_world_size()
+    return int(os.environ.get("WORLD_SIZE") or 1) if {"RANK", "LOCAL_RANK"} & os.environ.keys() else 1
 
 
 def launched() -> bool:

@@ -1,5 +1,6 @@
 """Nameless files that a node's ranks share. The kernel frees one with its last user, so a kill leaves nothing."""
 
+import errno
 import itertools
 import mmap
 import os
@@ -26,6 +27,10 @@ class NodeFile:
         """The whole file as bytes. Reserve a part before writing to it this way."""
         return np.frombuffer(mmap.mmap(self.descriptor, self.size) if self.size else bytearray(), np.uint8)
 
+    def resize(self, size: int) -> None:
+        os.ftruncate(self.descriptor, size)
+        self.size = size
+
     def reserve(self, offset: int, size: int) -> None:
         """Claim pages now, so that a lack of them is an OSError here and not a SIGBUS later."""
         if size:
@@ -48,7 +53,7 @@ class NodeFile:
 @dataclass(frozen=True)
 class Address:
     path: str
-    inode: int
+    status: os.stat_result
     named: bool
 
     def remove_name(self) -> None:
@@ -61,30 +66,35 @@ def create(size: int, folder: str | None, by_name: bool, reserve: bool) -> tuple
     try:
         if by_name:
             descriptor, path = tempfile.mkstemp(prefix="hpcreader-", dir=folder or "/dev/shm")
-        elif folder:
-            with tempfile.TemporaryFile(dir=folder) as nameless:
+        elif folder or not hasattr(os, "memfd_create"):  # which Pythons built for old systems lack
+            with tempfile.TemporaryFile(dir=folder or "/dev/shm") as nameless:
                 descriptor = os.dup(nameless.fileno())
         else:
             descriptor = os.memfd_create("hpcreader")
-        os.ftruncate(descriptor, size)
         file = NodeFile(descriptor)
+        file.resize(size)
         file.reserve(0, size if reserve else 0)
     except OSError as error:
         if path:
             os.unlink(path)
         place = f"spill_dir {folder}" if folder else "shared memory"
-        raise ClusterError(f"cannot get {size_text(size)} of {place}: {error.strerror}") from None
-    return file, Address(path or f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor).st_ino, by_name)
+        raise ClusterError(f"cannot get {size_text(size)} of {place}: {cause_of(error)}") from None
+    return file, Address(path or f"/proc/{os.getpid()}/fd/{descriptor}", os.fstat(descriptor), by_name)
 
 
 def reach(address: Address) -> NodeFile | None:
     try:
         # In another PID namespace the same path is some other file.
-        if os.stat(address.path).st_ino == address.inode:
+        if os.path.samestat(os.stat(address.path), address.status):
             return NodeFile(os.open(address.path, os.O_RDWR))
-    except OSError:
-        pass
+    except OSError as error:
+        if error.errno == errno.EMFILE:
+            raise ClusterError(f"cannot open the node's shared memory: {cause_of(error)}") from None
     return None
+
+
+def cause_of(error: OSError) -> str:
+    return f"{error.strerror}{': raise `ulimit -n`' * (error.errno == errno.EMFILE)}"
 
 
 def aligned_offsets(sizes: Iterable[int], start: int = 0) -> list[int]:

@@ -20,6 +20,7 @@ def free_memory() -> int:
     for group in _cgroups("memory"):
         for limit_name, anonymous, shared in (
             ("memory.max", "anon", "shmem"),
+            ("memory.high", "anon", "shmem"),  # beyond it the job would crawl
             ("memory.limit_in_bytes", "total_rss", "total_shmem"),
         ):
             limit = _words(group / limit_name)

@@ -20,16 +20,19 @@ class Meter:
         self.counts: Counter[str] = Counter()
         self.running: Running = {} if running is None else running
 
-    def stage(self, name: str, describe: Describe | None = None) -> "Stage":
-        """With `describe`, which says what is being worked on, the watchdog holds the stage to `stall_timeout`."""
-        return Stage(self, name, describe)
+    def stage(self, name: str, describe: Describe | None = None, brief: str = "") -> "Stage":
+        """With `describe`, which says what is being worked on, the watchdog holds the stage to `stall_timeout`.
+
+        A call that hangs with the GIL held is reported by what was noted beforehand: `brief`, or else `describe()`.
+        """
+        return Stage(self, name, describe, brief)
 
 
 class Stage:
-    __slots__ = ("_meter", "_start", "age", "describe", "name")
+    __slots__ = ("_meter", "_start", "age", "brief", "describe", "name")
 
-    def __init__(self, meter: Meter, name: str, describe: Describe | None) -> None:
-        self._meter, self.name, self.describe = meter, name, describe
+    def __init__(self, meter: Meter, name: str, describe: Describe | None, brief: str) -> None:
+        self._meter, self.name, self.describe, self.brief = meter, name, describe, brief
         self.age = 0.0  # kept by the watchdog
 
     def __enter__(self) -> None:

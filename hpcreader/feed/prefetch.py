@@ -38,10 +38,10 @@ class Prefetcher:
         """The window that begins at this position."""
         if self._queue and self._queue[0][0] != (epoch, start):
             self._discard()
-        while len(self._queue) <= self._ahead:
-            self._submit(self._following(*self._queue[-1][0]) if self._queue else (epoch, start))
-        *_, ready = self._queue.popleft()
-        with self.meter.stage("wait"):
+        with self.meter.stage("wait"):  # with no threads, submitting does the work
+            while len(self._queue) <= self._ahead:
+                self._submit(self._following(*self._queue[-1][0]) if self._queue else (epoch, start))
+            *_, ready = self._queue.popleft()
             plan, window = ready.result()
         self.delivery.hand_over(window)
         return plan, window

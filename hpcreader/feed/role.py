@@ -24,8 +24,6 @@ class Owner(Protocol):
 
     def check_usable(self) -> None: ...
 
-    def set_reading(self, role: str, reading: bool) -> None: ...
-
     def store_stats(self, role: str) -> dict[str, Any]: ...
 
 
@@ -73,6 +71,11 @@ class Role:
     def sampler(self) -> Self:
         """For loops that call `loader.sampler.set_epoch`."""
         return self
+
+    @property
+    def epochs_done(self) -> float:
+        """With a fraction in mid-epoch."""
+        return self._epoch + self._position / max(1, self._steps.samples)
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch: from its start, or from the loaded step if a loaded state is in it."""
@@ -131,29 +134,24 @@ class Role:
         self._pass = this_pass = object()
         self._delivered[epoch] = delivered = Delivered(start, start)
         cut, batch_size, end = self._prefetcher.delivery.cut, self._steps.batch_size, self._steps.end
-        self.data.set_reading(self.name, True)
         self._advisor.begin_pass()
-        try:
-            while start < end:
-                plan, window = self._prefetcher.take(epoch, start)
-                self._advisor.consider()
-                cuts, ids, valid = plan.cuts.tolist(), plan.ids, plan.valid
-                steps = zip(plan.edges[1:].tolist(), plan.global_sizes.tolist(), plan.digests.tolist(), strict=True)
-                for first, last, (start, global_size, digest) in zip(cuts, cuts[1:], steps, strict=False):
-                    batch = self.structure(cut(window, first, last))
-                    batch.epoch, batch.step, batch.global_size = epoch, (start - 1) // batch_size, global_size
-                    batch._ids, batch._names = ids[first:last], self._names
-                    batch._valid = None if valid is None else valid[first:last]
-                    self._epoch, self._position = (epoch, start) if start < end else (epoch + 1, 0)
-                    delivered.stop, delivered.digest = start, delivered.digest + digest
-                    self._batches, self._samples = self._batches + 1, self._samples + last - first
-                    yield batch
-                    if start < end:
-                        self._check_current(this_pass)
-                del window, batch  # so that their memory can serve the next fetch
-        finally:
-            if self._pass is this_pass:
-                self.data.set_reading(self.name, False)
+        while start < end:
+            plan, window = self._prefetcher.take(epoch, start)
+            self._advisor.consider()
+            cuts, ids, valid = plan.cuts.tolist(), plan.ids, plan.valid
+            steps = zip(plan.edges[1:].tolist(), plan.global_sizes.tolist(), plan.digests.tolist(), strict=True)
+            for first, last, (start, global_size, digest) in zip(cuts, cuts[1:], steps, strict=False):
+                batch = self.structure(cut(window, first, last))
+                batch.epoch, batch.step, batch.global_size = epoch, (start - 1) // batch_size, global_size
+                batch._ids, batch._names = ids[first:last], self._names
+                batch._valid = None if valid is None else valid[first:last]
+                self._epoch, self._position = (epoch, start) if start < end else (epoch + 1, 0)
+                delivered.stop, delivered.digest = start, delivered.digest + digest
+                self._batches, self._samples = self._batches + 1, self._samples + last - first
+                yield batch
+                if start < end:
+                    self._check_current(this_pass)
+            del window, batch  # so that their memory can serve the next fetch
 
     def close(self) -> None:
         """Close the reader that this role belongs to."""
@@ -176,7 +174,6 @@ class Role:
 
     def _go_to(self, epoch: int, position: int) -> None:
         self._epoch, self._position, self._resuming, self._pass = epoch, position, False, None
-        self.data.set_reading(self.name, False)
 
     def _check_current(self, this_pass: object) -> None:
         self.data.check_usable()

@@ -44,8 +44,7 @@ class ArrayDataset(Dataset):
         """Any samples, read in file order, and which row of the columns each one is."""
         distinct, places = np.unique(ids, return_inverse=True)
         meter.counts["read_again"] += len(distinct)
-        with self.rank.watchdog.backstop():
-            return self._read(distinct, meter), places
+        return self._read(distinct, meter), places
 
 
 class TableDataset(ArrayDataset):

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
@@ -52,8 +52,7 @@ class Data:
         self.config, self.device, self.cluster = config, device, cluster
         self.rank, self.world_size, self.local_rank = cluster.rank, cluster.size, cluster.local_rank
         self.replica, self.replicas = self.rank // config.ranks_per_replica, self.world_size // config.ranks_per_replica
-        self._pulse, self._resources, self._process = rank.watchdog.pulse, resources, os.getpid()
-        self._reading = self._read = 0  # a bit for each role in mid-pass, and for each that was ever begun
+        self._resources, self._process = resources, os.getpid()
 
         fingerprints = cluster.from_first(lambda: [fingerprint(dataset.catalog) for dataset in datasets])
         self._usages = {role: usage for d, usage in zip(datasets, usages, strict=True) for role in d.selection.roles}
@@ -75,7 +74,7 @@ class Data:
             )
             for supply in supplies
         }
-        self._ending = Ending(cluster, rank.watchdog, self._shut_down, self._left_others_reading)
+        self._ending = Ending(cluster, rank.watchdog, self._shut_down, self._progress)
 
     @property
     def roles(self) -> list[str]:
@@ -109,17 +108,14 @@ class Data:
         else:
             self._ending.abandon(error)
 
+    def __reduce__(self) -> NoReturn:
+        raise ClusterError(f"a reader cannot be pickled or copied. {NO_WORKERS}")
+
     def check_usable(self) -> None:
         if os.getpid() != self._process:
             raise ClusterError(NO_WORKERS)
         if self._ending.begun:
             raise ClusterError("this reader has been closed")
-
-    def set_reading(self, role: str, reading: bool) -> None:
-        bit = 1 << self.roles.index(role) % 63
-        self._reading = self._reading | bit if reading else self._reading & ~bit
-        self._read |= self._reading
-        self._pulse.set_reading(self._reading)
 
     def store_stats(self, role: str) -> dict[str, Any]:
         return dict(self._usages[role])
@@ -135,11 +131,10 @@ class Data:
         window_steps = 1 if supply.stacks_late else max(1, window // step_size)
         return Prefetcher(number, planner, self._exchange, delivery, supply.complete, window_steps)
 
-    def _left_others_reading(self) -> bool:
-        return bool(self._pulse.others_reading() & self._read)
+    def _progress(self) -> list[float]:
+        return [role.epochs_done for role in self._roles.values()]
 
     def _shut_down(self) -> None:
-        self._pulse.set_reading(0)
         for prefetcher in self._prefetchers.values():
             prefetcher.stop()
         self._exchange.finish()

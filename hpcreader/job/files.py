@@ -1,6 +1,7 @@
 """The one read path, for preload, data beyond memory, `replay` and `check`: sources, with their faults explained."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -10,6 +11,7 @@ from typing import TypeVar
 import numpy as np
 
 from hpcreader.cluster import Cluster
+from hpcreader.cluster.node_file import cause_of
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DamagedSample, DataError, ReaderError
 from hpcreader.core.fields import Columns
@@ -19,7 +21,8 @@ from hpcreader.sources import ArraySource
 
 T = TypeVar("T")
 
-SLOW_SAMPLES_AT_ONCE = 256  # of those that are read one by one, so that the watchdog sees them move
+SLOW_SAMPLES_AT_ONCE = 256  # at most, of those that are read one by one, so that the watchdog sees them move
+QUICK = 0.1  # seconds for such a run
 MOST_FAULTS_SHOWN = 20
 UNSTAMPED, MISSING = 0, -1
 
@@ -37,7 +40,7 @@ def explained(describe: Callable[[], str], rank: int | None) -> Iterator[None]:
         kind = type(error) if isinstance(error, ReaderError) else DataError
         place, cause = describe(), str(error)
         if isinstance(error, OSError) and error.strerror and str(error.filename or "") in place:
-            cause = error.strerror
+            cause = cause_of(error)
         raise kind(f"{place}: {cause}{'' if rank is None else f' (rank {rank})'}") from error.__cause__
 
 
@@ -50,6 +53,7 @@ class Files:
         self.forgiven: tuple[type[ReaderError], ...] = (DamagedSample,)
         self.preloaded = False  # after which a new hole would put the ranks' plans at odds
         self.stamps: np.ndarray | None = None  # an entry each, where files will be read again
+        self._at_once = 1
 
     def describe(self, ids: np.ndarray | list[int]) -> str:
         """Of samples that share an entry."""
@@ -58,11 +62,14 @@ class Files:
         samples = f'sample "{first}"' if first == last else f'samples "{first}" to "{last}"'
         return f"{describe_entry(self.catalog.listing, int(self.catalog.locate(ends)[0][0]))}, {samples}"
 
-    def attempt(self, meter: Meter, stage: str, ids: np.ndarray | list[int], work: Callable[[], T]) -> T:
+    def attempt(
+        self, meter: Meter, stage: str, ids: np.ndarray | list[int], work: Callable[[], T], path: str = ""
+    ) -> T:
         """Do some of the work that these samples need, timed and watched."""
         describe = partial(self.describe, ids)
+        brief = f"sample id {ids[0]}" if len(ids) == 1 else f"sample ids {ids[0]} to {ids[-1]}"
         try:
-            with meter.stage(stage, describe):
+            with meter.stage(stage, describe, f"{path}, {brief}" if path else brief):
                 return work()
         except (ReaderError, OSError):
             with explained(describe, self.rank):
@@ -111,8 +118,13 @@ class Files:
 
     def read_arrays(self, source: ArraySource, ids: np.ndarray, out: Columns, meter: Meter) -> None:
         """Read ascending, distinct samples. A skipped one's row is left as it is, or is None in a list."""
-        for span, entry, rows in self.runs(ids, None if self.catalog.exact else SLOW_SAMPLES_AT_ONCE):
-            self._read_run(source, ids[span], entry, rows, out, span.start, meter)
+        for span, entry, rows in self.runs(ids):
+            at = span.start
+            while len(rows):
+                count, began = min(len(rows), len(rows) if self.catalog.exact else self._at_once), time.monotonic()
+                self._read_run(source, ids[at : at + count], entry, rows[:count], out, at, meter)
+                self._at_once = min(SLOW_SAMPLES_AT_ONCE, max(1, int(count * QUICK / (time.monotonic() - began))))
+                at, rows = at + count, rows[count:]
 
     def _read_run(
         self, source: ArraySource, ids: np.ndarray, entry: int, rows: np.ndarray, out: Columns, at: int, meter: Meter
@@ -126,7 +138,7 @@ class Files:
                 self.check_unchanged(entry)
 
         try:
-            self.attempt(meter, "read", ids, read)
+            self.attempt(meter, "read", ids, read, self.catalog.listing.path(entry))
         except self.forgiven as error:
             if len(ids) == 1 or not isinstance(error, DamagedSample):
                 return self.skip(int(ids[0]), error)

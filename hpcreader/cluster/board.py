@@ -1,0 +1,53 @@
+"""The stages that are running, posted where the sentinel can read them without the GIL."""
+
+import faulthandler
+import itertools
+import os
+import subprocess
+import sys
+import threading
+from typing import Any
+
+from hpcreader.cluster import sentinel
+from hpcreader.cluster.node_file import create
+from hpcreader.cluster.sentinel import PRINT_STACKS, SLOT, SLOTS
+from hpcreader.core.meter import Stage
+
+
+class Board(dict[int, Stage]):
+    """A meter's `running`. The arguments are the sentinel's."""
+
+    def __init__(self, rank: int, tick: float, warn_after: float, timeout: float, unseen: bool) -> None:
+        file, _ = create(SLOT * SLOTS, None, by_name=False, reserve=False)
+        self._memory = file.map().data
+        self._beats = self._memory[:8].cast("Q")
+        self._slots, self._thread = itertools.count(), threading.local()
+        faulthandler.register(PRINT_STACKS, file=2)
+        arguments = map(str, (os.getpid(), rank, tick, warn_after, timeout, int(unseen)))
+        # Started by vfork, which is safe on networks where fork is not.
+        self._sentinel = subprocess.Popen(
+            [sys.executable, "-I", "-S", sentinel.__file__, *arguments], stdin=file.descriptor
+        )
+
+    def __setitem__(self, thread: int, stage: Stage) -> None:
+        dict.__setitem__(self, thread, stage)
+        try:
+            at, who = self._thread.slot
+        except AttributeError:
+            at, who = SLOT * (1 + next(self._slots) % (SLOTS - 1)), f"{threading.get_native_id()} {thread}"
+            self._thread.slot = at, who
+        assert stage.describe
+        note = f"{who} {stage.name} {stage.brief or stage.describe()}\0".encode(errors="replace")[:SLOT]
+        self._memory[at : at + len(note)] = note
+
+    def pop(self, thread: int, default: Any = None) -> Any:
+        self._memory[self._thread.slot[0]] = 0
+        return dict.pop(self, thread, default)
+
+    def beat(self) -> None:
+        """The watchdog is running, so the sentinel has nothing to do."""
+        self._beats[0] += 1
+
+    def close(self) -> None:
+        self._sentinel.kill()
+        self._sentinel.wait()
