@@ -4,6 +4,7 @@ import io
 import math
 import os
 import zipfile
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -46,6 +47,11 @@ class NumpyTree(Tree):
         prefix = path and f"{path}/"
         keys = [key.removeprefix(prefix) for key in self._members or self._arrays if key.startswith(prefix)]
         return list(dict.fromkeys(key.partition("/")[0] for key in keys)) if keys or not path else None
+
+    def walk(self, path: str = "") -> Iterator[str]:
+        """Unlike a group, the key "a" can stand beside "a/b"."""
+        keys = [key for key in self._members or self._arrays if not path or f"{key}/".startswith(f"{path}/")]
+        return iter(keys or ([path] if path else []))
 
     def array(self, path: str) -> Stored | None:
         if path not in self._arrays and path in self._members:

@@ -64,7 +64,8 @@ def test_groups_that_differ_in_any_way_give_h5pys_values(path, data):
 def test_like_datasets_are_read_without_opening_them(path, monkeypatch, how, options):
     with h5py.File(path, "w", **options) as file:
         for number in range(600):
-            file.create_dataset(f"s{number:03}/x", data=numbers(3, ">f4", number), track_times=True, **how())
+            dataset = file.create_dataset(f"s{number:03}/x", data=numbers(3, ">f4", number), track_times=True, **how())
+            dataset.attrs["units"] = f"m{number}"
     monkeypatch.setattr(GroupTable, "_load_one", None)
     assert_same(Files(path, sample="group").read()["x"], [numbers(3, "f4", number) for number in range(600)])
 
@@ -135,8 +136,10 @@ def test_a_group_with_one_more_dataset_is_named(path):
     ]
 
 
-def test_each_group_is_unpacked_by_its_own_attributes(path):
-    with h5py.File(save(path, {f"{name}/x": np.int16([1, 2]) for name in "abcd"}), "r+") as file:
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+def test_each_group_is_unpacked_by_its_own_attributes(path, libver):
+    with h5py.File(path, "w", libver=libver) as file:
+        file.update({f"{name}/x": np.int16([1, 2]) for name in "abcd"})
         for name, scale in zip("abc", np.float32([2, 2, 3]), strict=True):
             file[f"{name}/x"].attrs["scale_factor"] = scale
     assert Files(path, sample="group").read()["x"].tolist() == [[2, 4], [2, 4], [3, 6], [1, 2]]

@@ -57,10 +57,11 @@ def test_any_array_arrives(path, sizes, data):
 def test_keys_scalars_and_records(path):
     table = np.array([(1, 2.5), (3, 4.5)], [("n", ">i4"), ("温度", "f4")])
     with open(path, "wb") as file, pytest.warns(UserWarning, match="format 3.0"):
-        np.savez(file, table=table, **{"a b": np.int16(7)})
+        np.savez(file, table=table, **{"a b": np.int16(7), "a b/c": 8})
     data = Files(path, name="numpy", sample="file").read()
     assert {name: values.tolist() for name, values in data.items()} == {
         "a b": [7],
+        "a b/c": [8],
         "table/n": [[1, 3]],
         "table/温度": [[2.5, 4.5]],
     }

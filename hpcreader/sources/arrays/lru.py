@@ -18,6 +18,9 @@ class Lru(Generic[T]):
         self._weight = 0
         self._lock = threading.RLock()  # a finalizer may come back here
 
+    def __len__(self) -> int:
+        return len(self._values)
+
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._lock:
             if key in self._values:

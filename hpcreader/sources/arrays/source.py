@@ -92,13 +92,13 @@ def ids_of(catalog: Catalog, entry: int) -> range:
     return range(entry, entry + 1) if catalog.starts is None else range(*catalog.starts[entry : entry + 2])
 
 
-def check_fit(catalog: Catalog, fields: Fields, *, partly: bool = False) -> None:
-    """Raise unless the catalog's fields hold these with no value changed. `partly` allows for only some being given."""
-    known = {name: catalog.fields[name] for name in fields} if partly else catalog.fields
+def check_fit(catalog: Catalog, fields: Fields) -> None:
+    """Raise unless the catalog's fields hold these with no value changed."""
+    known = catalog.fields
     wider = union(known, fields)
     if wider == known:
         return
     if not catalog.exact:
-        raise WiderFields(catalog.fields | wider)
+        raise WiderFields(wider)
     name = next(name for name in wider if wider[name] != known[name])
     raise DataError(f'was changed while in use: field "{name}" was {known[name]}, and is now {fields[name]}')

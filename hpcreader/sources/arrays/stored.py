@@ -19,7 +19,7 @@ class Stored(ABC):
 
     grain = 1  # rows that share a compressed chunk
     chunk_bytes = 0
-    weight = 1 << 10  # about the most memory that it will keep
+    weight = 2 << 10  # about the most memory that it will keep
 
     def __init__(self, dtype: np.dtype, shape: tuple[int, ...]) -> None:
         self.dtype = dtype  # in the file's byte order

@@ -13,6 +13,8 @@ from hpcreader.core.errors import DataError
 from hpcreader.sources.arrays.files import DataFile, descriptor_share
 from hpcreader.sources.arrays.lru import Lru
 
+H5PY_LOCK = h5py._objects.phil
+
 #: Few, as each has a cache of its own. Most data is read without one.
 handles: Lru[h5f.FileID] = Lru(lambda: descriptor_share(16, most=16))
 os.register_at_fork(before=handles.clear)  # a child would share their file positions
@@ -50,7 +52,7 @@ class Hdf5File(DataFile):
 
     def _close_leftovers(self) -> None:
         """A notebook keeps its last error, whose frames keep the file open while the user mends it."""
-        with suppress(OSError), h5py._objects.phil:
+        with suppress(OSError), H5PY_LOCK:
             for leftover in h5f.get_obj_ids(self._open(), h5f.OBJ_ALL):
                 while leftover.valid:
                     h5i.dec_ref(leftover)
@@ -78,7 +80,9 @@ class Hdf5File(DataFile):
 
 def _writers(path: str) -> list[h5f.FileID]:
     """The handles through which this process is writing the file."""
-    with h5py._objects.phil:
+    with H5PY_LOCK:
+        if h5f.get_obj_count(types=h5f.OBJ_FILE) <= len(handles):
+            return []
         files = [file for file in h5f.get_obj_ids(types=h5f.OBJ_FILE) if file.get_intent() & h5f.ACC_RDWR]
         return [file for file in files if os.path.exists(file.name) and os.path.samefile(file.name, path)]
 

@@ -1,7 +1,9 @@
 """The samples of one file, where a sample is a group."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -11,9 +13,9 @@ from h5py import h5d, h5g, h5l, h5s
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DataError
-from hpcreader.core.fields import Columns, Field, Fields
+from hpcreader.core.fields import Columns, Field, union
 from hpcreader.sources.arrays.files import SCRATCH
-from hpcreader.sources.arrays.makers import Input, field_maker
+from hpcreader.sources.arrays.makers import Input, Maker, Values, field_maker
 from hpcreader.sources.arrays.recipes import Recipes, Tree, join, listed_groups
 from hpcreader.sources.arrays.source import check_fit
 from hpcreader.sources.arrays.stored import Stored
@@ -23,6 +25,7 @@ from hpcreader.sources.hdf5.tree import Hdf5Tree
 from hpcreader.sources.hdf5.twins import Pattern, pattern_of
 
 MAX_BATCH = 512
+SMALL = 256 << 10
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,13 @@ class GroupTable:
         self._find_recipes = find_recipes
         tree = self._tree(first)
         self._models: dict[str, _Model] = {}
-        try:
+        with _in_group(first):
             self._recipes = find_recipes(tree)
             for path in dict.fromkeys(path for recipe in self._recipes.values() for path in recipe.arrays):
                 array, source = _describe(tree, path)
                 self._models[path] = _Model(array, source, pattern_of(file, tree.open(path), array))
             inputs = {path: model.input for path, model in self._models.items()}
-            self._makers = {name: field_maker(name, recipe, inputs) for name, recipe in self._recipes.items()}
-        except DataError as error:
-            raise DataError(f'group "{first}": {error}') from error
-        self.fields: Fields = {name: maker.field for name, maker in self._makers.items()}
+            self.fields = {name: field_maker(name, recipe, inputs).field for name, recipe in self._recipes.items()}
         self.weight = sum(4 * model.array.weight for model in self._models.values())
 
         self._names: dict[bytes, list[tuple[int, bytes]]] = defaultdict(list)  # datasets, by the group that has them
@@ -80,13 +80,17 @@ class GroupTable:
         return Hdf5Tree(self.file, group.strip("/"), unpack=self._unpack)
 
     def read(self, catalog: Catalog, groups: list[str], out: Columns) -> None:
-        check_fit(catalog, self.fields)
         for start in range(0, len(groups), self._batch):
             batch = groups[start : start + self._batch]
             addresses = np.array([self._addresses(group) for group in batch]).T
             loaded = {path: self._load(path, batch, at) for path, at in zip(self._models, addresses, strict=True)}
-            for name in self._recipes:
-                self._put(name, loaded, batch, catalog, out, start)
+            steps = [step for name in self._recipes for step in self._steps(name, loaded, batch)]
+            fields = dict(self.fields)  # widened for the whole batch at once, since each widening is a restart
+            for name, field in {(maker.name, maker.field) for maker, _, _ in steps}:
+                fields |= union({name: fields[name]}, {name: field})
+            check_fit(catalog, fields)
+            for maker, values, first in steps:
+                maker.put(values, out[maker.name], start + first, catalog.fields[maker.name].dtype)
         self.file.check_unchanged()
 
     def _addresses(self, group: str) -> list[int]:
@@ -113,10 +117,8 @@ class GroupTable:
 
     def _explain(self, group: str) -> None:
         """Raise if the group's fields are not made of the same datasets as the first's."""
-        try:
+        with _in_group(group):
             recipes = self._find_recipes(self._tree(group))
-        except DataError as error:
-            raise DataError(f'group "{group}": {error}') from error
         if recipes != self._recipes:
             raise DataError(f'group "{group}" has the fields {list(recipes)}, but others have {list(self._recipes)}')
 
@@ -135,46 +137,55 @@ class GroupTable:
 
     def _load_one(self, group: str, path: str) -> tuple[Input, np.ndarray]:
         try:
-            # Working out a dataset's layout does not pay for a single small read.
             dataset = h5d.open(self.file.handle(), encode(join(group, path)))
             dtype, shape = dataset.dtype, dataset.shape
-            if dtype.kind in "biufc" and dataset.get_offset() is not None and shape is not None:
+            if _is_small_and_plain(dataset, dtype, shape):
                 value = np.zeros((1, *shape), dtype)
                 dataset.read(h5s.ALL, h5s.ALL, value)
                 return Input(Field(dtype, shape), packing_of(dataset, path) if self._unpack else None), value
         except (KeyError, ValueError):
             self._explain(group)
+        except OSError:
+            pass  # the general way tells damage from a failed read or a missing filter
         array, source = _describe(self._tree(group), path)
         value = np.empty((1, *array.shape), array.dtype)
         array.read_all(value[0, ...])
         return source, value
 
-    def _put(
-        self, name: str, loaded: dict[str, _Loaded], batch: list[str], catalog: Catalog, out: Columns, first: int
-    ) -> None:
-        recipe = self._recipes[name]
-        used = {path: loaded[path] for path in recipe.arrays}
+    def _steps(self, name: str, loaded: dict[str, _Loaded], batch: list[str]) -> Iterator[tuple[Maker, Values, int]]:
+        """A field's maker, input and first sample, for each run of usual samples and for each unusual one."""
+        used = {path: loaded[path] for path in self._recipes[name].arrays}
         unlike = {sample for dataset in used.values() for sample in dataset.unlike}
-        for start, stop in _spans(len(batch), unlike):
-            maker = self._makers[name]
-            if start in unlike:
-                try:
-                    maker = field_maker(name, recipe, {path: dataset.input(start) for path, dataset in used.items()})
-                    check_fit(catalog, {name: maker.field}, partly=True)
-                except DataError as error:
-                    raise DataError(f'group "{batch[start]}": {error}') from error
-            values = {path: dataset.rows(start, stop) for path, dataset in used.items()}
-            maker.put(values, out[name], first + start, catalog.fields[name].dtype)
+        makers: dict[tuple[object, ...], Maker] = {}
+        for start, stop in pairwise(sorted({0, len(batch), *unlike, *(sample + 1 for sample in unlike)})):
+            inputs = {path: dataset.input(start) for path, dataset in used.items()}
+            key = tuple((source, str(source.field.dtype.metadata)) for source in inputs.values())
+            if key not in makers:
+                with _in_group(batch[start]):
+                    makers[key] = field_maker(name, self._recipes[name], inputs)
+                    union({name: self.fields[name]}, {name: makers[key].field})
+            yield makers[key], {path: dataset.rows(start, stop) for path, dataset in used.items()}, start
 
 
-def _spans(count: int, alone: set[int]) -> Iterator[tuple[int, int]]:
-    return pairwise(sorted({0, count, *alone, *(sample + 1 for sample in alone)}))
+@contextmanager
+def _in_group(group: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f'group "{group}": {error}') from error
 
 
 def _describe(tree: Tree, path: str) -> tuple[Stored, Input]:
     array = tree.array(path)
     assert array is not None
     return array, Input(Field(array.dtype, array.shape), tree.packing(path))
+
+
+def _is_small_and_plain(dataset: h5d.DatasetID, dtype: np.dtype, shape: tuple[int, ...] | None) -> bool:
+    """Working out the layout of such a dataset does not pay for a single read."""
+    if shape is None or dtype.kind not in "biufc" or dtype.itemsize * math.prod(shape) > SMALL:
+        return False
+    return dataset.get_offset() is not None or dataset.get_create_plist().get_layout() in (h5d.COMPACT, h5d.CHUNKED)
 
 
 def _address(link: h5l.LinkInfo) -> int:

@@ -1,5 +1,6 @@
 """Datasets that HDF5 itself reads: every layout, filter and type."""
 
+import math
 from functools import cache
 from io import BytesIO
 
@@ -16,12 +17,12 @@ from hpcreader.sources.hdf5.files import Hdf5File, decode, encode
 class LibraryArray(Stored):
     def __init__(self, file: Hdf5File, path: str, dataset: h5d.DatasetID, dtype: np.dtype | None = None) -> None:
         """`dtype` asks HDF5 to convert."""
-        if dataset.shape is None:
+        self.extent: tuple[int, ...] = dataset.shape
+        if self.extent is None:
             raise DataError(f'"{path}" has no shape and no values: leave it out of "fields"')
         self._element = dataset.dtype if dtype is None else dtype  # may be an array type
-        super().__init__(self._element.base, dataset.shape + self._element.shape)
+        super().__init__(self._element.base, self.extent + self._element.shape)
         self.path = path
-        self.extent: tuple[int, ...] = dataset.shape
         self._file = file
         holder = decode(h5py.h5f.get_name(dataset))
         self.holder = file if holder == file.path else DataFile(holder)  # behind an external link
@@ -29,9 +30,9 @@ class LibraryArray(Stored):
         creation = dataset.get_create_plist()
         self.layout = creation.get_layout()
         self.chunks: tuple[int, ...] = creation.get_chunk() if self.layout == h5d.CHUNKED else ()
-        self.filters = _filters(creation, path)
+        self.filters = _filters(creation, path) if self.chunks else ()
         if self.chunks:
-            self.chunk_bytes = int(np.prod(self.chunks)) * self._element.itemsize
+            self.chunk_bytes = math.prod(self.chunks) * self._element.itemsize
             self.grain = min(self.chunks[0], max(self.extent[0], 1))
 
     def open(self) -> h5d.DatasetID:

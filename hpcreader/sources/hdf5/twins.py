@@ -1,7 +1,7 @@
 """Small datasets read without HDF5, which takes many times longer to open one than to read it.
 
 A dataset's header holds its type, shape, layout and attributes. If one is byte for byte that of a dataset that HDF5
-has described, apart from its times and where its data is, the description holds for both.
+has described, apart from its times, its remarks and where its data is, the description holds for both.
 """
 
 import math
@@ -13,10 +13,12 @@ from h5py import h5d, h5o
 
 from hpcreader.sources.arrays.stored import Stored
 from hpcreader.sources.hdf5.datasets import is_as_numpy_has_it
-from hpcreader.sources.hdf5.files import Hdf5File
+from hpcreader.sources.hdf5.files import Hdf5File, decode
+from hpcreader.sources.hdf5.netcdf import ATTRIBUTES
 
-# From the HDF5 file format specification: message types, and a version 2 header's flags.
-NIL, LAYOUT, MODIFIED = 0x00, 0x08, 0x12
+# From the HDF5 file format specification: message types, a message's flag, and a version 2 header's flags.
+NIL, LAYOUT, ATTRIBUTE, MODIFIED = 0x00, 0x08, 0x0C, 0x12
+IS_SHARED = 0x02
 HAS_ORDER, HAS_LIMITS, HAS_TIMES = 0x04, 0x10, 0x20
 MAX_HEADER = 1 << 17
 
@@ -86,12 +88,12 @@ def _parse(file: Hdf5File, address: int) -> tuple[bytes, np.ndarray, int] | None
         at, width = 6 + 16 * bool(flags & HAS_TIMES) + 4 * bool(flags & HAS_LIMITS), 1 << (flags & 3)
         start, length = at + width, int.from_bytes(prefix[at : at + width], "little")
         message, free = (
-            struct.Struct("<BH3x" if flags & HAS_ORDER else "<BHx"),
+            struct.Struct("<BHB2x" if flags & HAS_ORDER else "<BHB"),
             slice(6, 22 if flags & HAS_TIMES else 6),
         )
     elif prefix.startswith(b"\x01\x00"):
         start, length = 16, int.from_bytes(prefix[8:12], "little")
-        message, free = struct.Struct("<HH4x"), slice(4, 8)  # the count of links to it
+        message, free = struct.Struct("<HHB3x"), slice(4, 8)  # the count of links to it
     else:
         return None
     if length > MAX_HEADER:
@@ -101,11 +103,22 @@ def _parse(file: Hdf5File, address: int) -> tuple[bytes, np.ndarray, int] | None
     fixed[free] = 0
     layout = None
     while start + message.size <= len(header):
-        kind, size = message.unpack_from(header, start)
+        kind, size, message_flags = message.unpack_from(header, start)
         start += message.size
         if kind in (NIL, MODIFIED):
             fixed[start : start + size] = 0
+        elif kind == ATTRIBUTE and not message_flags & IS_SHARED:
+            fixed[start + _telling_bytes(header[start : start + size]) : start + size] = 0
         elif kind == LAYOUT:
             layout = start
         start += size
     return None if layout is None else (header, fixed, layout)
+
+
+def _telling_bytes(attribute: bytes) -> int:
+    """How much of an attribute's message a twin must share: only up to its name, unless it changes the values."""
+    start = {1: 8, 2: 8, 3: 9}.get(attribute[0])  # by version
+    if start is None:
+        return len(attribute)
+    stop = start + int.from_bytes(attribute[2:4], "little")
+    return len(attribute) if decode(attribute[start:stop]).rstrip("\0") in ATTRIBUTES else stop

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,11 @@ from h5py import h5d, h5s
 from hpcreader.core.errors import DataError
 from hpcreader.sources.arrays.files import runs
 from hpcreader.sources.arrays.stored import Stored
-from hpcreader.sources.hdf5.files import Hdf5File, encode
+from hpcreader.sources.hdf5.files import H5PY_LOCK, Hdf5File, encode
 from hpcreader.sources.hdf5.library import LibraryArray
 
 MAX_NESTING = 16
+SPARE_DESCRIPTORS = 8
 OpenArray = Callable[[Hdf5File, str, h5d.DatasetID], Stored]
 Box = tuple[tuple[int, ...], tuple[int, ...]]  # the first corner, and just beyond the last
 
@@ -97,13 +99,13 @@ class VirtualArray(Stored):
         return mapping.array
 
     def _read_with_sources_open(self, mappings: list[_Mapping], rows: np.ndarray, out: np.ndarray) -> None:
-        """HDF5 shares a file that is open already, needing one spare descriptor to see that it is the same."""
-        held = self._hold(mappings)
-        self._library.holder.descriptor()
-        dataset = self._library.open()
-        os.close(os.open(os.devnull, os.O_RDONLY))
-        self._library.read(rows, out)
-        del dataset
+        """HDF5 shares a file that is open already, but needs a spare descriptor to see that it is the same."""
+        with H5PY_LOCK:  # so that no other thread takes many descriptors meanwhile
+            held = self._hold(mappings)
+            with ExitStack() as spares:
+                for _ in range(SPARE_DESCRIPTORS):
+                    spares.enter_context(open(os.devnull, "rb"))
+            self._library.read(rows, out)
         for file, _ in held:
             file.check_unchanged()
 
