@@ -1,6 +1,7 @@
 """What a step gives one rank."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 import numpy as np
@@ -55,6 +56,20 @@ class SequenceBatch(Step, list[Any]):
     """The batch of a data set whose items are tuples, which unpacks as DataLoader's does."""
 
 
+def as_batch(collated: Any) -> Any:
+    """Columns in a data set's own structure, able to carry a batch's attributes. A bare tensor stays one."""
+    if isinstance(collated, tuple):
+        return _named_batch(type(collated))(*collated)
+    if isinstance(collated, list):
+        return SequenceBatch(collated)
+    return Batch(collated) if isinstance(collated, dict) else collated
+
+
+@cache
+def _named_batch(named_tuple: type) -> type:
+    return type(named_tuple.__name__, (named_tuple, Step), {})
+
+
 def _map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return function(value)
@@ -62,4 +77,6 @@ def _map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
         return type(value)({key: _map_tensors(function, item) for key, item in value.items()})
     if isinstance(value, list):
         return type(value)(_map_tensors(function, item) for item in value)
+    if isinstance(value, tuple):  # a named one
+        return type(value)(*(_map_tensors(function, item) for item in value))
     return value

@@ -9,7 +9,7 @@ from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
-from hpcreader.feed.batch import Batch, SequenceBatch
+from hpcreader.feed.batch import as_batch
 from hpcreader.feed.role import Role
 from hpcreader.job.opening import start
 from hpcreader.sources.dataset import DatasetSource
@@ -37,16 +37,10 @@ def cache(dataset: Any, *, comm: "MPI.Intracomm | None" = None, **settings: Any)
         )
         return source.listing, source
 
-    def structured(tensors: dict[str, Any]) -> Any:
-        batch = sources[0].rebuild(tensors)
-        if isinstance(batch, dict):
-            return Batch(batch)
-        return SequenceBatch(batch) if isinstance(batch, list | tuple) else Batch(tensors)
-
     store = {key: settings.pop(key) for key in keys.STORE_KEYS & settings.keys()} | settings.pop("data_store", {})
     reader = {key: settings.pop(key) for key in (keys.READER_KEYS - keys.TOP_KEYS) & settings.keys()}
     config = settings | {"reader": [reader | {"name": "dataset"}], "data_store": store}
     data = start(config, comm, None, open_dataset)
     for role in data.roles:
-        data[role].structure = structured
+        data[role].structure = lambda tensors: as_batch(sources[0].rebuild(tensors))
     return data[data.roles[0]]

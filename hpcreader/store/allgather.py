@@ -104,8 +104,8 @@ class Allgather(Exchange):
         if greeting is not None:
             greeting.Wait()
         elif first_use:
-            for _ in range(1, self._comm.size):
-                self._comm.Recv(bytearray(), tag=role)
+            for member in range(1, self._comm.size):
+                self._comm.Recv(bytearray(), member, role)
         return theirs[:, 3].tolist()
 
     def _overdue(self, mine: np.ndarray, alone: bool) -> None:
