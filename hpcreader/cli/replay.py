@@ -9,9 +9,10 @@ import numpy as np
 
 from hpcreader.cli import arguments
 from hpcreader.core.errors import ConfigError
+from hpcreader.core.listing import Listing
 from hpcreader.job.offline import offline_role
 from hpcreader.job.replay import Replayed, replay_arrays
-from hpcreader.lists import find_samples
+from hpcreader.lists.packed import ends_with
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,11 +30,11 @@ def main(args: argparse.Namespace) -> None:
     if suffix not in (".npz", ".png"):
         raise ConfigError(f"--out {args.out} should end in .npz or .png")
     offline = offline_role(args.config, args.set, args.role, args.ranks)
-    listing = offline.catalog.listing
-    spellings = (str(args.out.absolute()), relative := os.path.relpath(args.out, listing.prefix), f"/{relative}")
-    if args.out.exists() and any(len(find_samples(offline.catalog, name)) for name in spellings):
-        raise ConfigError(f"--out {args.out} is one of the data files in {listing.origin}")
+    if _is_listed(args.out, offline.catalog.listing):
+        raise ConfigError(f"--out {args.out} is one of the data files in {offline.catalog.listing.origin}")
     replayed = replay_arrays(offline, args.epoch, args.step, args.rank, args.raw)
+    if suffix == ".png" and not len(replayed.plan.ids):
+        raise ConfigError(f"this batch of step {args.step} has no samples to draw")
     try:
         if suffix == ".npz":
             _write_arrays(args.out, replayed)
@@ -46,6 +47,13 @@ def main(args: argparse.Namespace) -> None:
     except OSError as error:
         raise ConfigError(f"cannot write {args.out}: {error.strerror}") from None
     print(f"{args.out}: {len(replayed.plan.ids)} samples of epoch {args.epoch}, step {args.step}")
+
+
+def _is_listed(path: Path, listing: Listing) -> bool:
+    """Through links too, but with no look at the files that have another name."""
+    names = {path.name, path.resolve().name} if path.exists() else set()
+    namesakes = (listing.path(entry) for name in names for entry in np.flatnonzero(ends_with(listing.entries, name)))
+    return any(os.path.exists(other) and path.samefile(other) for other in namesakes)
 
 
 def _write_arrays(path: Path, replayed: Replayed) -> None:

@@ -89,7 +89,7 @@ def _listed_catalog(reader: Reader) -> Catalog:
 def _recorded_catalog(reader: Reader, described: records.Record) -> Catalog:
     if reader.name == "dataset":
         raise ConfigError("this is the record of an hpcreader.cache job, whose samples only its script can make")
-    catalog = with_labels(reader, records.catalog_of(described, read_listing(reader)), Meter())
+    catalog = with_labels(reader, records.catalog_of(described, reader), Meter())
     if fingerprint(catalog) != described["fingerprint"]:
         raise records.changed(catalog.listing, "its names, their order or their labels differ")
     return catalog

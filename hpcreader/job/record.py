@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hpcreader.config import Config
+from hpcreader.config.model import Reader
 from hpcreader.config.writing import to_tree
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, StateError
@@ -19,6 +20,7 @@ from hpcreader.core.fields import Field
 from hpcreader.core.listing import Listing
 from hpcreader.core.log import log
 from hpcreader.core.strings import Strings
+from hpcreader.lists import read_listing
 from hpcreader.order import ORDER_VERSION
 
 if TYPE_CHECKING:
@@ -75,8 +77,9 @@ def check_version(record: Record, name: str) -> None:
         )
 
 
-def catalog_of(described: Record, listing: Listing) -> Catalog:
+def catalog_of(described: Record, reader: Reader) -> Catalog:
     """The job's catalog, less its labels, with no data file opened."""
+    listing = read_listing(reader, described["matched"] and _unpacked(described["matched"]))
     if described["entries"] != len(listing):
         raise changed(listing, f"it had {described['entries']} entries, and now {len(listing)}")
     counts, groups = described["counts"], described["groups"]
@@ -86,7 +89,7 @@ def catalog_of(described: Record, listing: Listing) -> Catalog:
         if groups is None or len(groups) != described["samples"]:
             raise changed(listing, f"it had {described['samples']} samples, and now {len(groups or ())}")
     elif groups is not None:
-        groups = _unpacked(groups)
+        groups = Strings.of(_unpacked(groups))
     fields = {
         name: Field(np.dtype(dtype), tuple(shape), kind) for name, (dtype, shape, kind) in described["fields"].items()
     }
@@ -104,13 +107,14 @@ def _describe(dataset: "Dataset", fingerprint: str) -> Record:
     if catalog.starts is not None:
         counts = [[samples, len(list(run))] for samples, run in groupby(np.diff(catalog.starts).tolist())]
     if catalog.groups is not None:
-        members, text = catalog.listing.members, _terminated(catalog.groups)
-        listed = members and not members.exclude and _terminated(members.names) == text
-        groups = "listed" if listed else base64.b64encode(zlib.compress(text, 1)).decode()
+        members = catalog.listing.members
+        listed = members and not members.exclude and _terminated(members.names) == _terminated(catalog.groups)
+        groups = "listed" if listed else _packed(catalog.groups)
     return {
         "fingerprint": fingerprint,
         "entries": len(catalog.listing),
         "samples": len(catalog),
+        "matched": _packed(catalog.listing.entries) if dataset.reader.data_file_pattern else None,
         "counts": counts,
         "groups": groups,
         "fields": {name: [field.dtype.name, field.shape, field.kind] for name, field in dataset.fields.items()},
@@ -120,16 +124,18 @@ def _describe(dataset: "Dataset", fingerprint: str) -> Record:
 
 
 def _terminated(names: Strings) -> bytes:
-    """Each followed by a zero byte, which no HDF5 name holds."""
+    """Each followed by a zero byte, which no file's or group's name holds."""
     return np.insert(
         names.text[names.offsets[0] : names.offsets[-1]], names.offsets[1:] - names.offsets[0], 0
     ).tobytes()
 
 
-def _unpacked(packed: str) -> Strings:
-    text = np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8)
-    ends = np.flatnonzero(text == 0)
-    return Strings(text[text != 0], np.concatenate([[0], ends - np.arange(len(ends))]))
+def _packed(names: Strings) -> str:
+    return base64.b64encode(zlib.compress(_terminated(names), 1)).decode()
+
+
+def _unpacked(packed: str) -> list[str]:
+    return zlib.decompress(base64.b64decode(packed)).decode(errors="surrogateescape").split("\0")[:-1]
 
 
 def _save(path: str, text: str) -> None:

@@ -22,12 +22,15 @@ from hpcreader.lists.text import Lines, read_lines
 ARRAY_READERS = ("hdf5", "numpy")
 
 
-def read_listing(reader: Reader) -> Listing:
-    """The reader's entries, in order. One `ListError` reports all the faults of the list."""
+def read_listing(reader: Reader, matched: list[str] | None = None) -> Listing:
+    """The reader's entries, in order. One `ListError` reports all the faults of the list.
+
+    `matched` is what `data_file_pattern` matched in an earlier job, and spares the search.
+    """
     if reader.sample_list:
         listing = _read_list(reader, reader.sample_list)
     elif reader.data_file_pattern:
-        listing = _match_pattern(reader, reader.data_file_pattern)
+        listing = _match_pattern(reader, reader.data_file_pattern, matched)
     elif reader.data_filename and _names_data_file(reader):
         folder, name = os.path.split(os.path.abspath(reader.data_filename))
         listing = _of_files(reader, reader.data_filename, folder, [name])
@@ -48,14 +51,14 @@ def config_error(reader: Reader, message: str) -> ConfigError:
     return ConfigError(f"{reader.where}: {message}" if reader.where else message)
 
 
-def _match_pattern(reader: Reader, pattern: str) -> Listing:
+def _match_pattern(reader: Reader, pattern: str, matched: list[str] | None) -> Listing:
     if not reader.data_filedir:
         raise config_error(reader, "data_file_pattern needs data_filedir, the folder to look in")
     if reader.name == "detection":
         raise config_error(reader, 'the detection reader needs a list of "image annotation" lines, not a pattern')
     folder, pattern = os.path.abspath(reader.data_filedir), pattern.lstrip("/")
     origin = os.path.join(folder, pattern)
-    names = sorted(set(glob.glob(pattern, root_dir=folder, recursive=True)))
+    names = matched or sorted(set(glob.glob(pattern, root_dir=folder, recursive=True)))
     if not names:
         raise ListError(f"{origin}: no file matches")
     return _of_files(reader, origin, folder, names)
