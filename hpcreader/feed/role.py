@@ -67,6 +67,8 @@ class Role:
     def __len__(self) -> int:
         return len(self._steps)
 
+    batch_sampler = None  # Lightning reads it from any loader that has a `sampler`
+
     @property
     def sampler(self) -> Self:
         """For loops that call `loader.sampler.set_epoch`."""
