@@ -68,8 +68,8 @@ def test_only_the_steps_files_are_needed(tmp_path, kind):
     assert others
     for path in others:
         path.unlink()
-    counted = kind.__name__.endswith(("rows", "groups"))  # without a record, their files give the counts
-    for source in [tmp_path / "run.json"] + [config] * (not counted):
+    needs_record = kind.__name__.endswith(("rows", "groups", "jpegs"))  # for the counts, or what the pattern matched
+    for source in [tmp_path / "run.json"] + [config] * (not needs_record):
         assert everything(hpcreader.replay(source, epoch=3, step=2)) == everything(batch)
 
 
