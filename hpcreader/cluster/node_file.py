@@ -2,7 +2,6 @@
 
 import errno
 import itertools
-import mmap
 import os
 import tempfile
 import weakref
@@ -11,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hpcreader.cluster.huge_pages import HUGE_PAGE, collapse, map_aligned
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.log import size_text
 
@@ -21,11 +21,14 @@ class NodeFile:
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
         self.size = os.fstat(descriptor).st_size
+        self._memory: np.ndarray | None = None
         weakref.finalize(self, os.close, descriptor).atexit = False
 
     def map(self) -> np.ndarray:
         """The whole file as bytes. Reserve a part before writing to it this way."""
-        return np.frombuffer(mmap.mmap(self.descriptor, self.size) if self.size else bytearray(), np.uint8)
+        if self._memory is None:
+            self._memory = map_aligned(self.descriptor, self.size) if self.size else np.empty(0, np.uint8)
+        return self._memory
 
     def resize(self, size: int) -> None:
         os.ftruncate(self.descriptor, size)
@@ -33,6 +36,8 @@ class NodeFile:
 
     def reserve(self, offset: int, size: int) -> None:
         """Claim pages now, so that a lack of them is an OSError here and not a SIGBUS later."""
+        if size >= HUGE_PAGE:
+            collapse(self.descriptor, self.map(), offset, size)
         if size:
             os.posix_fallocate(self.descriptor, offset, size)
 

@@ -5,6 +5,7 @@ import threading
 import numpy as np
 
 from hpcreader.cluster import Cluster
+from hpcreader.cluster.huge_pages import HUGE_PAGE
 from hpcreader.core.buffers import fresh_bytes
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.fields import Sample
@@ -25,7 +26,8 @@ class Arena:
         self.region_size = size // regions // wire.ALIGNMENT * wire.ALIGNMENT
         self.file = cluster.node_file(self.region_size * regions, folder)
         self.start = self.region_size * region
-        self.used = 0
+        self.used = self._reserved = 0
+        self._in_memory = folder is None
         self._lock = threading.Lock()
 
     @property
@@ -38,6 +40,10 @@ class Arena:
             if len(record) > self.room:
                 return None
             offset, self.used = self.start + self.used, self.used + len(record)
+            if self._in_memory and self._reserved < self.used > HUGE_PAGE:  # a few at a time, to get huge ones
+                stop = min(self.used + 2 * HUGE_PAGE, self.region_size)
+                self.file.reserve(self.start + self._reserved, stop - self._reserved)
+                self._reserved = stop
         self.file.write(offset, record)
         return offset
 
