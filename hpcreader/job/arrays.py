@@ -12,7 +12,7 @@ from hpcreader.core.buffers import BufferPool
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import Columns, Sample
 from hpcreader.core.meter import Meter
-from hpcreader.job.dataset import Dataset, Rank, Samples, Selection
+from hpcreader.job.dataset import Dataset, Rank, RowsRead, Samples, Selection, all_rows
 from hpcreader.job.files import SLOW_SAMPLES_AT_ONCE
 from hpcreader.job.heaped import HeapedDataset
 from hpcreader.sources import ArraySource
@@ -81,7 +81,9 @@ class TableDataset(ArrayDataset):
                 ordered: Columns = {name: np.asarray(column)[places] for name, column in columns.items()}
                 bundle.scatter(missing if rows is None else rows[missing], ordered)
 
-    def samples(self, ids: np.ndarray, clip_draws: np.ndarray | None, meter: Meter) -> Samples:
+    def samples(
+        self, ids: np.ndarray, clip_draws: np.ndarray | None, meter: Meter, rows_read: RowsRead = all_rows
+    ) -> Samples:
         bundle = Bundle.empty(self.fields, len(ids), self._scratch)
         self.gather(ids, bundle, None, meter)
         return lambda index: (_row(bundle.columns, index), 0)
@@ -125,7 +127,9 @@ class RaggedDataset(ArrayDataset, HeapedDataset):
         super().settle()
         self.source.close()
 
-    def samples(self, ids: np.ndarray, clip_draws: np.ndarray | None, meter: Meter) -> Samples:
+    def samples(
+        self, ids: np.ndarray, clip_draws: np.ndarray | None, meter: Meter, rows_read: RowsRead = all_rows
+    ) -> Samples:
         held = [self.held(found, meter) for found in self.find(ids)]
         missing = [index for index, record in enumerate(held) if record is None]
         if missing:

@@ -26,6 +26,12 @@ LABEL = Field(np.dtype(np.int64), ())
 
 #: The i-th sample asked for, and how many of its role's transform steps it has had already.
 Samples = Callable[[int], tuple[Sample, int]]
+#: How many rows from its top the transforms will read of the i-th sample, given its height and width.
+RowsRead = Callable[[int, int, int], int]
+
+
+def all_rows(index: int, height: int, width: int) -> int:
+    return height
 
 
 @dataclass(frozen=True)
@@ -123,7 +129,9 @@ class Dataset(ABC):
         """After the preload. Collective."""
 
     @abstractmethod
-    def samples(self, ids: np.ndarray, clip_draws: np.ndarray | None, meter: Meter) -> Samples:
+    def samples(
+        self, ids: np.ndarray, clip_draws: np.ndarray | None, meter: Meter, rows_read: RowsRead = all_rows
+    ) -> Samples:
         """Samples that this node owns, to be taken one at a time on any thread."""
 
     @abstractmethod

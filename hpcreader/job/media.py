@@ -13,7 +13,7 @@ from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import Fields, Sample, union
 from hpcreader.core.meter import Meter
-from hpcreader.job.dataset import Rank, Samples, Selection
+from hpcreader.job.dataset import Rank, RowsRead, Samples, Selection, all_rows
 from hpcreader.job.heaped import HeapedDataset, size_of
 from hpcreader.sources import MediaSource
 from hpcreader.store.heap import MEMORY, SPILL
@@ -73,7 +73,9 @@ class MediaDataset(HeapedDataset):
         seen = [fields for fields in self.rank.cluster.gather(self._shapes) if fields]
         self.fields = reduce(union, seen) if seen else self.fields
 
-    def samples(self, ids: np.ndarray, clip_draws: np.ndarray | None, meter: Meter) -> Samples:
+    def samples(
+        self, ids: np.ndarray, clip_draws: np.ndarray | None, meter: Meter, rows_read: RowsRead = all_rows
+    ) -> Samples:
         found, entries = self.find(ids), ids.tolist()
         draws = [None] * len(ids) if clip_draws is None else clip_draws.tolist()
 
@@ -84,7 +86,7 @@ class MediaDataset(HeapedDataset):
             record, form = held or (self._load(entry, meter), ENCODED)
             if form == DECODED:
                 return self.source.cut(record, entry, draws[index]), self._baked
-            extract = partial(self.source.extract, record, entry, draws[index])
+            extract = partial(self.source.extract_top, record, entry, draws[index], partial(rows_read, index))
             return self.files.attempt(meter, "decode", [entry], extract), 0
 
         return sample

@@ -50,7 +50,11 @@ class RoleSupply:
 
         draws = self.order.draws(epoch, ids, self._pipeline.draw_counts)
         clip_draws = self.order.clip_draws(epoch, ids) if self._random_clips else None
-        samples, id_list = self.dataset.samples(ids, clip_draws, self.meter), ids.tolist()
+
+        def rows_read(index: int, height: int, width: int) -> int:
+            return self.plan.rows_read([rows[index] for rows in draws], height, width)
+
+        samples, id_list = self.dataset.samples(ids, clip_draws, self.meter, rows_read), ids.tolist()
         row_list = range(len(ids)) if rows is None else rows.tolist()
 
         def transform(index: int, sample: Sample, steps_done: int) -> None:
