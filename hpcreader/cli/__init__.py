@@ -1,6 +1,8 @@
 """The `hpcreader` command. A command's module is imported only when it is run."""
 
 import argparse
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -21,7 +23,9 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    argv = sys.argv[1:] if argv is None else argv
+    if argv is None:
+        argv = sys.argv[1:]
+        atexit.register(gc.freeze)  # Python's last collections would take a sixth of a short command's time
     parser = argparse.ArgumentParser(prog="hpcreader", description="A distributed sample-list data reader.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in COMMANDS.items():
