@@ -41,8 +41,7 @@ def main(args: argparse.Namespace) -> None:
         else:
             from hpcreader.cli.sheet import write_sheet
 
-            names, ids = offline.catalog.names(replayed.plan.ids), replayed.plan.ids.tolist()
-            captions = [f"{sample} {name}" for sample, name in zip(ids, names, strict=True)]
+            captions = _captions(replayed, offline.catalog.names(replayed.plan.ids))
             write_sheet(args.out, replayed.columns, replayed.fields, captions)
     except OSError as error:
         raise ConfigError(f"cannot write {args.out}: {error.strerror}") from None
@@ -54,6 +53,13 @@ def _is_listed(path: Path, listing: Listing) -> bool:
     names = {path.name, path.resolve().name} if path.exists() else set()
     namesakes = (listing.path(entry) for name in names for entry in np.flatnonzero(ends_with(listing.entries, name)))
     return any(os.path.exists(other) and path.samefile(other) for other in namesakes)
+
+
+def _captions(replayed: Replayed, names: list[str]) -> list[str]:
+    ids, labels = replayed.plan.ids, replayed.columns.get("label")
+    if isinstance(labels, np.ndarray) and labels.size == len(ids):
+        names = [f"label {label}, {name}" for label, name in zip(labels.ravel(), names, strict=True)]
+    return [f"id {sample}, {name}" for sample, name in zip(ids, names, strict=True)]
 
 
 def _write_arrays(path: Path, replayed: Replayed) -> None:

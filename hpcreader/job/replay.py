@@ -107,7 +107,8 @@ def _replay(
         bundle = Bundle.empty(supply.fields, len(plan.ids), pool)
         supply.fill(epoch, plan.ids, bundle, None)
     columns = normalise(supply.complete(bundle.columns), supply.plan.affine, pool, this_rank.workers)
-    return Replayed(plan, columns, supply.plan.fields)
+    floats = {name: replace(supply.plan.fields[name], dtype=np.dtype(np.float32)) for name in supply.plan.affine}
+    return Replayed(plan, columns, supply.plan.fields | floats)
 
 
 def _with_holes(offline: OfflineRole, supply: RoleSupply, epoch: int, start: int) -> OfflineRole:

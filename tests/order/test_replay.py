@@ -147,6 +147,16 @@ def test_each_step_has_its_own_sheet(tmp_path, kind):
     assert sheets[0] == sheets[2] != sheets[1]
 
 
+def test_a_sheet_is_told_the_labels_and_the_final_type(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr("hpcreader.cli.sheet.write_sheet", lambda *arguments: calls.append(arguments))
+    config = saved(tmp_path, made.config(kinds.pngs(tmp_path) | {"shuffle": False}, batch=2))
+    command("replay", config, "--epoch", 0, "--step", 3, "--out", tmp_path / "sheet.png")
+    [(_, columns, fields, captions)] = calls
+    assert captions == ["id 6, label 1, 6.png", "id 7, label 2, 7.png"]
+    assert fields["data"].dtype == columns["data"].dtype == np.float32
+
+
 @pytest.mark.parametrize(
     ("words", "said"),
     [
