@@ -51,7 +51,7 @@ def main(args: argparse.Namespace) -> None:
 def _is_listed(path: Path, listing: Listing) -> bool:
     """Through links too, but with no look at the files that have another name."""
     names = {path.name, path.resolve().name} if path.exists() else set()
-    namesakes = (listing.path(entry) for name in names for entry in np.flatnonzero(ends_with(listing.entries, name)))
+    namesakes = (listing.path(int(e)) for name in names for e in np.flatnonzero(ends_with(listing.entries, name)))
     return any(os.path.exists(other) and path.samefile(other) for other in namesakes)
 
 

@@ -58,22 +58,22 @@ def is_record(path: str | os.PathLike[str]) -> bool:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):  # a look into a pipe would use it up
         return False
     with open(path, "rb") as file:
-        return f'"{MARK}"'.encode() in file.read(1024)
+        return f'"{MARK}"'.encode() in file.read(2**22)
 
 
 def read_record(path: str | os.PathLike[str]) -> Record:
-    """The file may be the log's line, pasted whole."""
+    """The file may be the job's log, or that line of it."""
     text = Path(path).read_text(encoding="utf-8-sig")
     if (found := text.count(f'"{MARK}"')) > 1:
         raise StateError(f"{os.fspath(path)} holds {found} run records: keep the line of one job")
-    return json.JSONDecoder().raw_decode(text, text.rindex("{", 0, text.index(MARK)))[0]
+    return json.JSONDecoder().raw_decode(text, text.index("{", max(0, text.find("run record: {"))))[0]
 
 
 def check_version(record: Record, name: str) -> None:
     if (record[MARK], record["order_version"]) != (RECORD_VERSION, ORDER_VERSION):
         raise StateError(
-            f"{name}: the run record has version {record[MARK]} and order version {record['order_version']}, but this "
-            f"hpcreader reads {RECORD_VERSION} and {ORDER_VERSION}: use the release that wrote it"
+            f"{name}: the run record has version {record[MARK]!r} and order version {record['order_version']!r}, but "
+            f"this hpcreader reads {RECORD_VERSION} and {ORDER_VERSION}: use the release that wrote it"
         )
 
 
@@ -85,7 +85,7 @@ def catalog_of(described: Record, reader: Reader) -> Catalog:
     counts, groups = described["counts"], described["groups"]
     starts = None if counts is None else np.concatenate([[0], np.cumsum(np.repeat(*np.array(counts).T))])
     if groups == "listed":
-        groups = listing.members and listing.members.names
+        groups = listing.members.names if listing.members else None
         if groups is None or len(groups) != described["samples"]:
             raise changed(listing, f"it had {described['samples']} samples, and now {len(groups or ())}")
     elif groups is not None:

@@ -49,8 +49,8 @@ def test_the_logs_line_is_a_record(tmp_path, capsys):
     record, pairs = run(tmp_path, made.hdf5_rows(tmp_path))
     [line] = [line for line in capsys.readouterr().err.splitlines() if "run record" in line]
     assert line == f"hpcreader: run record: {record.read_text().strip()}"
-    pretty = json.dumps(json.loads(record.read_text()), indent=2)
-    for text in line, f"\ufeff\r\n0: {{node7}} {line}\r\nhpcreader: more\r\n", pretty:
+    pretty = json.dumps(json.loads(record.read_text()), indent=2, sort_keys=True)
+    for text in line, f"\ufeff{'earlier' * 999}\r\n0: {{node7}} {line}\r\nhpcreader: more\r\n", pretty:
         (tmp_path / "pasted.txt").write_text(text, encoding="utf-8")
         assert order_of(tmp_path / "pasted.txt") == pairs
     (tmp_path / "pasted.txt").write_text(f"{line}\n{line}\n")
