@@ -6,11 +6,13 @@ import os
 import subprocess
 import sys
 import threading
+import weakref
 from typing import Any
 
 from hpcreader.cluster import sentinel
-from hpcreader.cluster.node_file import create
+from hpcreader.cluster.node_file import cause_of, create
 from hpcreader.cluster.sentinel import PRINT_STACKS, SLOT, SLOTS
+from hpcreader.core.errors import ClusterError
 from hpcreader.core.meter import Stage
 
 
@@ -24,10 +26,13 @@ class Board(dict[int, Stage]):
         self._slots, self._thread = itertools.count(), threading.local()
         faulthandler.register(PRINT_STACKS, file=2)
         arguments = map(str, (os.getpid(), rank, tick, warn_after, timeout, int(unseen)))
-        # Started by vfork, which is safe on networks where fork is not.
-        self._sentinel = subprocess.Popen(
-            [sys.executable, "-I", "-S", sentinel.__file__, *arguments], stdin=file.descriptor
-        )
+        command = [sys.executable, "-I", "-S", sentinel.__file__, *arguments]
+        try:
+            process = subprocess.Popen(command, stdin=file.descriptor)  # by vfork, which is safe under MPI
+        except OSError as error:
+            raise ClusterError(f"cannot start the watchdog's process: {cause_of(error)}") from None
+        self.close = weakref.finalize(self, _stop, process, os.getpid())  # also if another rank could not make one
+        self.close.atexit = False
 
     def __setitem__(self, thread: int, stage: Stage) -> None:
         dict.__setitem__(self, thread, stage)
@@ -48,6 +53,8 @@ class Board(dict[int, Stage]):
         """The watchdog is running, so the sentinel has nothing to do."""
         self._beats[0] += 1
 
-    def close(self) -> None:
-        self._sentinel.kill()
-        self._sentinel.wait()
+
+def _stop(process: subprocess.Popen, parent: int) -> None:
+    if os.getpid() == parent:
+        process.kill()
+        process.wait()

@@ -132,7 +132,9 @@ class Cluster:
         for by_name in (False, True):  # ranks in separate containers cannot reach each other's descriptors
             if file := self._share(partial(create, size, folder, by_name, reserve)):
                 return file
-        raise ClusterError("the ranks of a node cannot reach each other's memory: they must share /proc or /dev/shm")
+        error = ClusterError("the ranks of a node cannot reach each other's memory: they must share /proc or /dev/shm")
+        error.agreed_rank = self.rank
+        raise error
 
     def node_array(self, shape: tuple[int, ...], dtype: type) -> np.ndarray:
         """Zeros that the ranks of each node share."""

@@ -46,13 +46,13 @@ class Departure:
         return f"rank {self._rank} {self.how}, {harm}" if harm and self._gone_for > GRACE else None
 
     def _harm(self, progress: list[float]) -> str | None:
-        news = self._pulse.news()
-        theirs, before = news[:, 1 : 1 + len(progress)], self._theirs
+        waited = longest_wait(self._pulse)
+        theirs, before = self._pulse.news()[:, 1 : 1 + len(progress)], self._theirs
         mine, self._theirs = np.array(progress[: theirs.shape[1]]), theirs
         unfinished = mine % 1 > 0
-        if self.failed or (not len(news) and unfinished.any()):  # with no rank in sight, expect the worst
+        if self.failed or (waited is None and unfinished.any()):  # with no rank in sight, expect the worst
             return "and the other ranks did not follow"
-        if (news[:, 0] > GRACE).any():
+        if waited and waited > GRACE:
             return "while another rank waits for it in a collective call"
         if theirs.shape == before.shape and (unfinished & (theirs > mine) & (theirs != before)).any():
             return "in mid-epoch, while other ranks go on reading"
@@ -64,6 +64,11 @@ class Departure:
         waiting = frame and self._place == before and _waits(frame.f_code, frame.f_lineno)
         self._waited = self._waited + elapsed if waiting else 0
         return self._waited
+
+
+def longest_wait(pulse: Pulse) -> float | None:
+    """The most seconds that another rank's script has now been waiting in one call; None if no rank is in sight."""
+    return max(pulse.news()[:, 0].tolist(), default=None)
 
 
 @lru_cache(256)

@@ -66,8 +66,12 @@ class Ending:
             threading.Thread(target=self._close_unseen, name="hpcreader-close", daemon=True).start()
 
     def _close_unseen(self) -> None:
+        why = self._cause or self._departure.how
         with end_job_on_error():
-            self.close()
+            try:
+                self.close()
+            except ClusterError as error:  # which may end the job before the script can say why it left
+                raise ClusterError(f"rank {self._cluster.rank} {why}, and then: {error}") from None
 
     def _at_exit(self) -> None:
         if uncaught := getattr(sys, "last_value", None):  # and the script has replaced our excepthook

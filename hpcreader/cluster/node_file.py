@@ -27,7 +27,10 @@ class NodeFile:
     def map(self) -> np.ndarray:
         """The whole file as bytes. Reserve a part before writing to it this way."""
         if self._memory is None:
-            self._memory = map_aligned(self.descriptor, self.size) if self.size else np.empty(0, np.uint8)
+            try:
+                self._memory = map_aligned(self.descriptor, self.size) if self.size else np.empty(0, np.uint8)
+            except OSError as error:
+                raise ClusterError(f"cannot map {size_text(self.size)} of shared memory: {cause_of(error)}") from None
         return self._memory
 
     def resize(self, size: int) -> None:
@@ -99,7 +102,9 @@ def reach(address: Address) -> NodeFile | None:
 
 
 def cause_of(error: OSError) -> str:
-    return f"{error.strerror}{': raise `ulimit -n`' * (error.errno == errno.EMFILE)}"
+    """In the system's few words, since HDF5's are many."""
+    cause = os.strerror(error.errno) if error.errno else str(error)
+    return cause + ": raise `ulimit -n`" * (error.errno == errno.EMFILE)
 
 
 def aligned_offsets(sizes: Iterable[int], start: int = 0) -> list[int]:

@@ -26,7 +26,9 @@ class Watchdog:
         self._tick, self._warn_after = min(0.5, timeout / 10), min(WARN_AFTER, timeout / 3)
         self._quiet_for = 0.0  # many threads get stuck at once, and one warning will do
         self.pulse = Pulse(cluster, timeout)
-        self.running = Board(cluster.rank, self._tick, self._warn_after, timeout, self.pulse.unseen)
+        self.running = cluster.agree(
+            lambda: Board(self._rank, self._tick, self._warn_after, timeout, self.pulse.unseen)
+        )
         self.checks: list[Check] = [self._stuck, self.pulse.check]
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="hpcreader-watchdog", daemon=True)

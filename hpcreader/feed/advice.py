@@ -38,9 +38,11 @@ class Advisor:
         if share > WAITING_SHARE:
             self.silent = True
             stage = max(seconds, key=seconds.__getitem__)
+            cpus = len(os.sched_getaffinity(0))
+            more = f'raise "threads", or {MORE_CPUS}' if self._threads < cpus else MORE_CPUS
             log.warning(
                 f'the reader is the bottleneck: "{self._role}" kept the loop waiting {share:.0%} of the time, and its '
-                f'slowest stage is "{stage}". This rank may use {len(os.sched_getaffinity(0))} of the node\'s '
+                f'slowest stage is "{stage}". This rank may use {cpus} of the node\'s '
                 f"{os.cpu_count()} CPUs, with threads: {self._threads}. What would help: "
-                f"{REMEDIES.get(stage, MORE_CPUS)}"
+                f"{REMEDIES.get(stage, more)}"
             )

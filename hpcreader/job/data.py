@@ -159,4 +159,4 @@ def _exchange(config: Config, supplies: list[RoleSupply], rank: Rank) -> Exchang
         return Direct(supplies, cluster)
     if not cluster.threads_may_call_mpi and cluster.rank == 0:
         log.warning("MPI did not grant THREAD_MULTIPLE, so the exchange is allgather, and does not overlap training")
-    return Allgather(supplies, cluster, config.stall_timeout)
+    return Allgather(supplies, cluster, rank.watchdog.pulse, config.stall_timeout)

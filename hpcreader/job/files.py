@@ -123,7 +123,8 @@ class Files:
             while len(rows):
                 count, began = min(len(rows), len(rows) if self.catalog.exact else self._at_once), time.monotonic()
                 self._read_run(source, ids[at : at + count], entry, rows[:count], out, at, meter)
-                self._at_once = min(SLOW_SAMPLES_AT_ONCE, max(1, int(count * QUICK / (time.monotonic() - began))))
+                quick = max(1, int(count * QUICK / (time.monotonic() - began)))
+                self._at_once = min(quick, 2 * self._at_once, SLOW_SAMPLES_AT_ONCE)
                 at, rows = at + count, rows[count:]
 
     def _read_run(

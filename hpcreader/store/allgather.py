@@ -6,7 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpcreader.cluster import Cluster
+from hpcreader.cluster.departure import longest_wait
 from hpcreader.cluster.messages import all_gather
+from hpcreader.cluster.pulse import Pulse
 from hpcreader.cluster.waiting import wait_until
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.errors import ClusterError
@@ -32,12 +34,12 @@ class Allgather(Exchange):
     name = "allgather"
     lock_step = True
 
-    def __init__(self, supplies: Sequence[Supply], cluster: Cluster, timeout: float) -> None:
+    def __init__(self, supplies: Sequence[Supply], cluster: Cluster, pulse: Pulse, timeout: float) -> None:
         super().__init__(supplies, 1 if cluster.threads_may_call_mpi else 0)
         lanes = int(np.bincount(cluster.node_of).min())
         self._comm = cluster.split(cluster.local_rank % lanes)
         self._ranks = np.flatnonzero(cluster.local_rank_of % lanes == cluster.local_rank % lanes)
-        self._node, self._rank, self._timeout = cluster.node, cluster.rank, timeout
+        self._node, self._rank, self._pulse, self._timeout = cluster.node, cluster.rank, pulse, timeout
         # A node with more ranks than there are lanes has several in some, and the first of them answers.
         self._answerers = {
             node: int(members[0]) for node, members in rows_by_node(cluster.node_of[self._ranks]).items()
@@ -109,10 +111,12 @@ class Allgather(Exchange):
         return theirs[:, 3].tolist()
 
     def _overdue(self, mine: np.ndarray, alone: bool) -> None:
-        """A late rank is usually just busy in the user's code, unless rank 0 has begun a further role by itself."""
+        """A late rank may just be busy in the user's code. With none in sight, go by who has begun the role."""
         waiting = f"rank {self._rank} {self._doing(mine)}, and has waited {self._timeout:g} s for the others"
-        if alone:
-            self._broken = ClusterError(f"{waiting}, none of which has begun that role: {LOCK_STEP}")
+        waited = longest_wait(self._pulse)
+        if alone if waited is None else waited > self._timeout:
+            why = "none of which has begun that role" if waited is None else "which wait in a collective call"
+            self._broken = ClusterError(f"{waiting}, {why}: {LOCK_STEP}")
             raise self._broken
         if not self._warned and mine[0] != CLOSING and self._comm.rank <= 1:
             self._warned = True

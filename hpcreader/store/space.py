@@ -1,8 +1,7 @@
 """A node's memory and spill disk, as all roles draw on them."""
 
 import shutil
-from collections.abc import Callable
-from functools import cache
+import threading
 
 from hpcreader.cluster import Cluster, resources
 from hpcreader.config import expand_path
@@ -30,10 +29,11 @@ class Space:
         self.limit = self.memory = min(self.memory, most)
         self.spill_dir, disk = cluster.agree(lambda: _spill_place(settings.spill_dir))
         self.disk = min(cluster.gather_on_node(disk))
-        self.warn_disk_full: Callable[[str | None], None] = cache(self._warn_disk_full)
+        self._warned = threading.Lock()
 
-    def _warn_disk_full(self, cause: str | None) -> None:
-        log.warning(f"cannot write to spill_dir {self.spill_dir} ({cause}): the rest will be read again from its files")
+    def warn_disk_full(self, cause: str | None) -> None:
+        if self._warned.acquire(blocking=False):
+            log.warning(f"cannot write to spill_dir {self.spill_dir} ({cause}): the rest will be read from its files")
 
 
 def _spill_place(written: str | None) -> tuple[str | None, int]:

@@ -75,6 +75,8 @@ class Hdf5File(DataFile):
             if cause.errno:
                 return cause
             error = cause
+        else:
+            return DataError("HDF5 failed to open it once, but not twice. Too many open files? Raise `ulimit -n`")
         return DataError(f"cannot be opened as HDF5: {error}")
 
 
