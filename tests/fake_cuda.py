@@ -21,7 +21,7 @@ class FakeCuda:
             "is_initialized": lambda: self.current is not None,
             "current_device": lambda: self.current,
             "set_device": lambda index: vars(self).update(current=index, context=index == 0),
-            "get_device_properties": lambda index: types.SimpleNamespace(uuid=self.gpus[index]),
+            "get_device_properties": lambda index: self._properties(getattr(index, "index", index)),
             "device": lambda device: contextlib.nullcontext(),
             "Stream": lambda device: types.SimpleNamespace(synchronize=self._finish_copies),
             "stream": self._on_stream,
@@ -34,6 +34,9 @@ class FakeCuda:
         patch.setattr(torch, "tensor", lambda *args, device=None, **kwargs: self._real["tensor"](*args, **kwargs))
         patch.setattr(torch.Tensor, "to", lambda tensor, *args, **kwargs: self._to(tensor, *args, **kwargs))
         patch.setattr(torch.Tensor, "record_stream", lambda tensor, stream: self.recorded.append((tensor, stream)))
+
+    def _properties(self, index):
+        return types.SimpleNamespace(uuid=self.gpus[index], name=f"GPU {self.gpus[index]}")
 
     @contextlib.contextmanager
     def _on_stream(self, stream):

@@ -1,0 +1,143 @@
+"""hpcreader doctor: what a job would find here. Run it alone, and under the launcher with the job's own options."""
+
+import argparse
+import os
+import shutil
+import socket
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib import metadata
+
+from hpcreader.cluster import Cluster, join
+from hpcreader.cluster.facts import mpi_facts
+from hpcreader.cluster.resources import cpu_share, free_memory
+from hpcreader.core.errors import ClusterError, ReaderError
+from hpcreader.core.log import size_text
+
+PACKAGES = ("hpcreader", "torch", "mpi4py", "numpy", "h5py")
+EXTRAS = {"video": "av", "filters": "hdf5plugin", "mpich": "mpich"}
+RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "FLUX_TASK_RANK", "SLURM_PROCID")
+
+Line = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Place:
+    """What one rank has."""
+
+    host: str
+    memory: int
+    threads: int
+    gpu: str | None  # its UUID
+    device: str
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The status is not 0 if a job that is launched in the same way would be refused."
+
+
+def main(args: argparse.Namespace) -> None:
+    # Before MPI starts, which may end the process.
+    first = next((os.environ[name] for name in RANK_VARIABLES if name in os.environ), "0") == "0"
+    _show(_software(), first)
+    try:
+        cluster = join()
+    except ClusterError:
+        _show(_mpi(), first)
+        raise
+    _show(_mpi(), cluster.rank == 0)
+    _show(_job(cluster), cluster.rank == 0)
+    cluster.close()
+
+
+def _show(lines: Iterator[Line], speaks: bool) -> None:
+    for name, value in lines:
+        if speaks:
+            print(f"{name:<14}{value}".replace("\n", "\n" + " " * 14), flush=True)
+
+
+def _software() -> Iterator[Line]:
+    yield "Python", f"{sys.version.split()[0]}, {sys.executable}"
+    yield "packages", ", ".join(f"{name} {_version(name)}" for name in PACKAGES)
+    yield "extras", ", ".join(f"{extra} ({name} {_version(name)})" for extra, name in EXTRAS.items())
+    found = filter(None, map(shutil.which, ("srun", "flux", "mpiexec")))
+    yield "launchers", ", ".join(found) or "none on the PATH"
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "missing"
+
+
+def _mpi() -> Iterator[Line]:
+    try:
+        facts = mpi_facts()
+    except (ImportError, RuntimeError) as error:
+        yield "MPI library", str(error)
+        remedy = 'load the site\'s MPI module, set MPI4PY_LIBMPI to its libmpi, or install the "mpich" extra'
+        yield "warning", f"only one rank can run: {remedy}"
+        return
+    yield from facts.items()
+    if facts["thread level"] != "MULTIPLE":
+        yield "warning", "below MULTIPLE the exchange is allgather, and does not overlap training"
+    if _version("mpich") != "missing" and facts["MPI file"].startswith(os.path.realpath(sys.prefix)):
+        yield "note", "this is the mpich wheel, which hides any MPI module; MPI4PY_LIBMPI chooses another library"
+
+
+def _job(cluster: Cluster) -> Iterator[Line]:
+    """Collective."""
+    yield "ranks", str(cluster.size)
+    yield "nodes", str(cluster.nodes)
+    cluster.node_array((1,), int)  # raises if the ranks of a node cannot share memory
+    gpu, device, fault = _device(cluster)
+    places = cluster.collect(Place(socket.gethostname(), free_memory(), cpu_share(cluster), gpu, device))
+    alike = defaultdict(list)  # so that a thousand nodes take a line, and the odd one stands out
+    for node in _by_node(places, cluster):
+        threads, devices = " ".join(str(place.threads) for place in node), ", ".join(place.device for place in node)
+        alike[f"CPUs by rank: {threads}\ndevices by rank: {devices}"].append(node[0])
+    for text, nodes in alike.items():
+        hosts = ", ".join(node.host for node in nodes[:3]) + (f" and {len(nodes) - 3} more" if nodes[3:] else "")
+        yield "node", f"{hosts}\nmemory: {size_text(min(node.memory for node in nodes))} free for this job\n{text}"
+    if single := sum(place.threads == 1 for place in places):
+        remedy = "raise srun's --cpus-per-task, or give mpirun --bind-to none"
+        yield "warning", f"{single} of {cluster.size} ranks have one CPU for both reading and training: {remedy}"
+    gpus = [place.gpu for place in places if place.gpu]
+    if len(set(gpus)) < len(gpus):
+        yield "warning", f"{len(gpus)} ranks share {len(set(gpus))} GPUs, and NCCL needs one for each"
+    if fault:
+        raise fault
+
+
+def _by_node(places: list[Place], cluster: Cluster) -> list[list[Place]]:
+    nodes = defaultdict(list)
+    for node, place in zip(cluster.node_of, places, strict=False):
+        nodes[node].append(place)
+    return list(nodes.values())
+
+
+def _device(cluster: Cluster) -> tuple[str | None, str, ReaderError | None]:
+    """The UUID and the description of what `device: auto` takes, or the fault, which every rank has."""
+    try:
+        cluster.agree(_import_torch)
+        import torch
+
+        from hpcreader.feed.device import choose_device
+
+        device = choose_device("auto", cluster)
+    except ReaderError as error:
+        return None, "none", error
+    if device.type == "cpu":
+        return None, "cpu", None
+    properties = torch.cuda.get_device_properties(device)
+    return str(properties.uuid), f"{device} ({properties.name})", None
+
+
+def _import_torch() -> None:
+    try:
+        import torch  # noqa: F401
+    except (ImportError, OSError) as error:
+        raise ClusterError(f"torch cannot be imported: {error}") from None
