@@ -38,7 +38,7 @@ def make_optimizer(model: nn.Module, args: argparse.Namespace) -> torch.optim.Op
 
 
 def step_loss(scores: Tensor, labels: Tensor, valid: Tensor, global_size: int, replicas: int) -> Tensor:
-    """DDP averages over ranks, which makes this the mean over the step's samples, also if shares differ or are empty."""
+    """DDP averages over ranks, so this is the mean over the step's samples, also if shares differ or are empty."""
     return (nn.functional.cross_entropy(scores, labels, reduction="none") * valid).sum() * replicas / global_size
 
 

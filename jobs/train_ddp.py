@@ -1,4 +1,4 @@
-"""Train with DistributedDataParallel. On SIGUSR1 or SIGTERM it saves and stops; run it again, on any number of ranks."""
+"""Train with DDP. On SIGUSR1 or SIGTERM it saves and stops; run it again, on any number of ranks."""
 
 import argparse
 import os

@@ -60,7 +60,8 @@ def test_the_modulefile_brings_the_installed_copy(installed, tmp_path):
     modulecmd = shutil.which("modulecmd") or pytest.skip("Environment Modules is not installed")
     (tmp_path / "hpcreader").symlink_to(next(prefix.glob("share/modulefiles/hpcreader/*")))
     script = f"""eval "$({modulecmd} bash load hpcreader)"; cd /
-        python -c 'import hpcreader; print(hpcreader.__file__)'; command -v hpcreader; ls "$HPCREADER_SHARE"/jobs/*.sbatch"""
+        python -c 'import hpcreader; print(hpcreader.__file__)'; command -v hpcreader
+        ls "$HPCREADER_SHARE"/jobs/*.sbatch"""
     paths = run("bash", "-ec", script, env={"MODULEPATH": str(tmp_path)}).splitlines()
     assert len(paths) == 3 and all(Path(path).is_relative_to(prefix) for path in paths)
     assert os.path.exists(hpcreader.__file__)  # the chosen Python's own copy is left alone

@@ -32,6 +32,7 @@ SlurmdParameters=config_overrides
 GresTypes=gpu
 StateSaveLocation={folder}/state
 SlurmdSpoolDir={folder}/spool-%n
+TmpFS={folder}/tmp-%n
 SlurmctldPidFile={folder}/controller.pid
 SlurmdPidFile={folder}/%n.pid
 NodeName=DEFAULT CPUs=32 RealMemory=8000 Gres=gpu:4
@@ -67,6 +68,8 @@ def slurm(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slurm")
     (folder / "slurm.conf").write_text(SLURM_CONF.format(folder=folder, nodes=NODES))
     (folder / "gres.conf").write_text(f"Name=gpu File={folder}/gpu[0-3]\n")  # only for Slurm to count
+    for name in ("one", "two"):
+        (folder / f"tmp-{name}").mkdir()
     for number in range(4):
         (folder / f"gpu{number}").touch()
     env = {name: value for name, value in environment().items() if not name.startswith(("SLURM", "SBATCH"))}
@@ -106,7 +109,8 @@ def test_sbatch_trains_stops_on_the_signal_and_is_requeued(slurm, tmp_path):
     def details():
         return slurm("scontrol", "show", "job", job).stdout
 
-    wait_for(lambda: "starting at" in text_of(log), log)
+    wait_for(lambda: "starting at" in text_of(log) or "srun: error" in text_of(log), log)
+    assert "srun: error" not in text_of(log), text_of(log)
     slurm("scancel", "--signal=USR1", job)  # to the step's tasks, as --signal sends it
     wait_for(lambda: "Restarts=1" in details(), log)
     wait_for(lambda: re.search("JobState=(COMPLETED|FAILED)", details()), log)
@@ -127,7 +131,8 @@ def test_srun_without_an_mpi_plugin_is_refused(slurm):
     example = digits.JOBS.parent / "sample_lists" / "example.yaml"
     outcome = slurm("srun", "--nodes=2", "--mpi=none", sys.executable, "-m", "hpcreader", "run", example)
     assert outcome.returncode and not outcome.stdout
-    assert "2 processes were launched" in outcome.stderr and "--mpi=pmi2" in outcome.stderr, outcome.stderr
+    ours, open_mpis = "2 processes were launched .* `--mpi=pmi2`", 'direct launched using "srun"'
+    assert re.search(open_mpis if launching.launcher_kind() == "openmpi" else ours, outcome.stderr), outcome.stderr
 
 
 def test_mpirun_trains_and_passes_the_signal_on(tmp_path):

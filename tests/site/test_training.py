@@ -19,19 +19,23 @@ import hpcreader
 
 EPOCHS = 6
 STOP = 2 * digits.STEPS + 10
-RUNS = [("train_ddp.py", "image"), ("train_ddp.py", "hdf5"), ("train_lightning.py", "hdf5")]
+RUNS = [
+    ("train_ddp.py", "image", signal.SIGUSR1),
+    ("train_ddp.py", "hdf5", signal.SIGTERM),
+    ("train_lightning.py", "hdf5", signal.SIGUSR1),
+]
 
 
 def run_scripts(commands, signal_after=None):
     """One after another, since starting a rank takes longer than a run. Only the last rank gets the signal."""
     sys.path.insert(0, str(digits.JOBS))
     outputs, own_arguments = [], sys.argv
-    for sys.argv in commands:
+    for sys.argv, (_, _, number) in zip(commands, RUNS, strict=True):
         steps = itertools.count(1)
 
-        def after_step(*_, steps=steps):
+        def after_step(*_, steps=steps, number=number):
             if next(steps) == signal_after and torch.distributed.get_rank() == torch.distributed.get_world_size() - 1:
-                os.kill(os.getpid(), signal.SIGUSR1)
+                os.kill(os.getpid(), number)
 
         with register_optimizer_step_post_hook(after_step), contextlib.redirect_stdout(io.StringIO()) as output:
             runpy.run_path(sys.argv[0], run_name="__main__")
@@ -52,7 +56,7 @@ def test_digits_are_learnt_and_a_stop_and_a_change_of_ranks_leave_no_trace(tmp_p
 
     def train(folders, signal_after=None, **options):
         runs = zip(RUNS, folders, strict=True)
-        commands = [digits.command(script, configs[kind], folder, EPOCHS) for (script, kind), folder in runs]
+        commands = [digits.command(script, configs[kind], folder, EPOCHS) for (script, kind, _), folder in runs]
         return on_ranks(run_scripts, commands, signal_after, timeout=240, **options).results[0]
 
     unbroken = train(whole, ranks=None)

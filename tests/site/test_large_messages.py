@@ -1,0 +1,74 @@
+"""More than 2 GiB at once, on a library whose counts are 32 bits wide."""
+
+import numpy as np
+import psutil
+import pytest
+from launching import launcher_kind, on_ranks
+
+from hpcreader.cluster import join
+from hpcreader.cluster.failing import end_job_on_uncaught_exception
+from hpcreader.cluster.pulse import Pulse
+from hpcreader.core.buffers import BufferPool
+from hpcreader.core.fields import Field
+from hpcreader.core.meter import Meter
+from hpcreader.store.allgather import Allgather
+from hpcreader.store.direct import Direct
+
+SIZE = 2**31 + 12_345
+MARKS = np.r_[0:SIZE:9_999_991, SIZE - 1]
+VALUES = np.arange(len(MARKS)) % 255 + 1
+
+
+def mark(array):
+    array[MARKS] = VALUES
+    return array
+
+
+def intact(array):
+    return array.shape == (SIZE,) and np.array_equal(array[MARKS], VALUES) and np.count_nonzero(array) == len(MARKS)
+
+
+class OneSample:
+    """Held by node 0. Through `open`, each prefetched window would hold several more copies."""
+
+    role, meter = "train", Meter()
+
+    def __init__(self):
+        self.fields = {"data": Field(dtype=np.dtype(np.uint8), shape=(SIZE,))}
+
+    def owners(self, ids):
+        return np.zeros(len(ids), np.int64)
+
+    def fill(self, epoch, ids, bundle, rows):
+        for sample in bundle.columns["data"]:
+            sample[:] = 0  # the pool's memory may have been used
+            mark(sample)
+
+
+def cross():
+    from mpi4py import MPI
+
+    cluster = join()
+    end_job_on_uncaught_exception()
+    with pytest.raises((MPI.Exception, OverflowError)):
+        MPI.COMM_SELF.Bcast(np.empty(SIZE, np.uint8))
+    arrived = {"list": intact(cluster.from_first(lambda: {"names": mark(np.zeros(SIZE, np.uint8))})["names"])}
+    pulse = Pulse(cluster, 200)
+    for exchange in (Direct([OneSample()], cluster), Allgather([OneSample()], cluster, pulse, 200)):
+        ids = np.zeros(cluster.rank, np.int64)
+        arrived[exchange.name] = list(map(intact, exchange.fetch(0, 0, 0, ids, BufferPool())["data"]))
+        exchange.finish()
+        cluster.barrier()
+        exchange.close()
+    pulse.close()
+    return arrived
+
+
+def test_a_list_and_a_sample_above_2_gib_cross_between_nodes():
+    if launcher_kind() != "openmpi":
+        pytest.skip("it takes Open MPI, which has no large counts")
+    if psutil.virtual_memory().available < 12 * 2**30:
+        pytest.skip("it takes 12 GiB of free memory")
+    owner, other = on_ranks(cross, ranks=2, nodes=2, timeout=280).results
+    assert owner == {"list": True, "direct": [], "allgather": []}
+    assert other == {"list": True, "direct": [True], "allgather": [True]}
