@@ -34,6 +34,8 @@ def main() -> None:
     args = parser.parse_args()
     if os.environ.get("DESTDIR"):
         sys.exit("a Python environment cannot be moved, so DESTDIR cannot be used: install into the final prefix")
+    if Path(sys.prefix).resolve() == args.folder.resolve():
+        sys.exit("this Python is the one that would be replaced: unload the hpcreader module, and configure afresh")
     os.environ.pop("MPI4PY_LIBMPI", None)  # what is checked is what users get
     libraries = loadable(args.libraries)
     python = make_environment(args.folder.absolute(), libraries)

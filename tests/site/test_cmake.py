@@ -65,3 +65,10 @@ def test_the_modulefile_brings_the_installed_copy(installed, tmp_path):
     paths = run("bash", "-ec", script, env={"MODULEPATH": str(tmp_path)}).splitlines()
     assert len(paths) == 3 and all(Path(path).is_relative_to(prefix) for path in paths)
     assert os.path.exists(hpcreader.__file__)  # the chosen Python's own copy is left alone
+
+
+def test_the_installed_python_does_not_replace_itself(installed):
+    environment = installed[1] / "libexec/hpcreader"
+    flags = [f"--{name}=" for name in ("extras", "pip-flags", "mpicc", "libraries")]
+    outcome = launch([environment / "bin/python", TESTS.parent / "cmake/install.py", environment, *flags], ranks=None)
+    assert "unload the hpcreader module" in outcome.err and (environment / "bin/hpcreader").exists()
