@@ -8,7 +8,19 @@ from pathlib import Path
 
 from benchmarks.report import HEADER
 
-SUITES = ["arrays", "hosts", "preload", "lists", "images", "clips", "beyond_memory", "accelerator", "scale", "startup"]
+SUITES = [
+    "arrays",
+    "hosts",
+    "preload",
+    "lists",
+    "images",
+    "clips",
+    "beyond_memory",
+    "accelerator",
+    "scale",
+    "gpu",
+    "startup",
+]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("suites", nargs="*", default=SUITES, metavar="NAME", help=", ".join(SUITES))

@@ -60,7 +60,7 @@ def epoch_rates(workload: Workload, path: Path) -> dict[str, float]:
     with hpcreader.open(workload.config(path)) as data, h5py.File(path, rdcc_nbytes=64 * MIB) as file:
         train, whole, share = data["train"], file["data"][()], (workload.batch, data.rank, data.world_size)
         workloads.check_against(train, whole)
-        epochs = max(1, 2**31 // whole.nbytes if workload.samples > 10**4 else 2**28 // whole.nbytes)
+        epochs = min(100, max(4, 2**32 // whole.nbytes))  # so that the head start of prefetch is lost in them
         ours = epochs_of(train, epochs)
         rates = side_by_side({"ours": ours, LIMIT: _gather_limit(whole, data, workload.batch, epochs)})
 
