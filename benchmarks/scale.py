@@ -1,6 +1,7 @@
 """What grows with the job, and what does not."""
 
 import collections
+import itertools
 import re
 import shutil
 import time
@@ -76,11 +77,9 @@ def _plan_one_rank(samples: int, ranks: int) -> tuple[float, int]:
     def plan_epoch() -> None:
         placement = Placement(samples, 32 * MIB // SMALL.sample_size, np.arange(ranks) // 4, 1)
         steps = Steps(samples, SMALL.batch * ranks, ranks)
-        planner, start = Planner(Order("train", 0, True, samples), steps, 1, np.empty(0, np.int64)), 0
-        while start < steps.end:
-            plan = planner.window(0, start, 32)
-            rows_by_node(placement.owners(plan.ids))
-            start = int(plan.edges[-1])
+        planner = Planner(Order("train", 0, True, samples), steps, 1, np.empty(0, np.int64))
+        for window in itertools.takewhile(lambda window: window.epoch == 0, planner.windows(0, 0, 32)):
+            rows_by_node(placement.owners(window.ids))
 
     began = time.perf_counter()
     plan_epoch()

@@ -34,6 +34,9 @@ class Cluster:
         self.threads_may_call_mpi = MPI.Query_thread() == MPI.THREAD_MULTIPLE
         self._world, duplicated = comm.Idup()
         wait_until(duplicated.Test)
+        # mpi4py's first such call on a communicator holds the GIL until all ranks join it. Made later by the script, it
+        # would keep this rank from serving the samples that the others need to get there.
+        comm.allreduce(0)
         self._local: Any = self._world.Split_type(MPI.COMM_TYPE_SHARED)
         self._comms = [self._world, self._local]
         self.rank, self.size = comm.rank, comm.size

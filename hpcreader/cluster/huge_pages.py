@@ -10,7 +10,8 @@ from contextlib import suppress
 
 import numpy as np
 
-HUGE_PAGE = 2**21
+from hpcreader.core.buffers import HUGE_PAGE
+
 MAP_FIXED, MAP_NORESERVE, MADV_COLLAPSE = 0x10, 0x4000, 25  # which the mmap module lacks
 
 _libc = ctypes.CDLL(None, use_errno=True)

@@ -1,12 +1,11 @@
 """Byte messages of any size, in pieces that an MPI without large counts can carry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcreader.cluster.node_file import aligned_offsets
-from hpcreader.cluster.waiting import wait_until
+from hpcreader.cluster.waiting import Pace
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -45,10 +44,6 @@ class Receiving:
         self._pieces: list[np.ndarray] = []
         self._requests: list[MPI.Request] = []
 
-    @property
-    def begun(self) -> bool:
-        return bool(self._pieces)
-
     def done(self) -> bool:
         while not self._pieces or len(self._pieces[-1]) == LARGEST_PIECE:
             matched = self._comm.Improbe(self.rank, self._tag, self._status)
@@ -63,18 +58,28 @@ class Receiving:
         return self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
 
 
-def all_gather(comm: "MPI.Intracomm", message: np.ndarray, sizes: list[int], allocate: Allocate) -> list[np.ndarray]:
-    """Every rank's message, given all their sizes in bytes."""
-    offsets = aligned_offsets(sizes)
-    whole = allocate((offsets[-1],))
-    messages = [whole[offset : offset + size] for offset, size in zip(offsets, sizes, strict=False)]
-    data = message.view(np.uint8)
-    if len(whole) <= LARGEST_PIECE:
-        wait_until(comm.Iallgatherv(data, (whole, (sizes, offsets[:-1]))).Test)
+def until_done(transfers: list[Sending | Receiving]) -> Iterator[bool]:
+    """Yields each time that some are still under way."""
+    while transfers := [transfer for transfer in transfers if not transfer.done()]:
+        yield True
+
+
+class AllGathering:
+    """Every rank's message, to every rank.
+
+    MPI_Allgatherv would need the sizes first, copies the rank's own message, and has 32-bit displacements.
+    """
+
+    def __init__(self, comm: "MPI.Intracomm", message: np.ndarray, tag: int, allocate: Allocate) -> None:
+        self._rank, self._own = comm.rank, message.view(np.uint8)
+        others = [(comm.rank + step) % comm.size for step in range(1, comm.size)]  # so that no rank is everyone's first
+        self._sends = [Sending(comm, message, rank, tag) for rank in others]
+        self._receives = {rank: Receiving(comm, rank, tag, allocate) for rank in sorted(others)}
+
+    def wait(self) -> list[np.ndarray]:
+        pace = Pace()
+        for _ in until_done([*self._receives.values(), *self._sends]):
+            pace.pause(transferring=True)
+        messages = [receive.message() for receive in self._receives.values()]
+        messages.insert(self._rank, self._own)
         return messages
-    # Displacements are as narrow as counts.
-    messages[comm.rank][:] = data
-    for rank, theirs in enumerate(messages):
-        for piece in pieces(theirs):
-            wait_until(comm.Ibcast(piece, rank).Test)
-    return messages

@@ -1,18 +1,37 @@
 """Waiting without burning a core, as MPI's blocking calls do."""
 
+import os
 import time
 from collections.abc import Callable
 
+SPIN = 0.0005  # seconds without news before the first sleep
 LONGEST_SLEEP = 0.005
-SHORTEST_SLEEP = 0.00002
+BUSY_POLL = 0.00002  # CPU seconds; a poll that takes longer has moved some bytes
 
 
-def pause(idle_since: float) -> None:
-    """Sleep for a small part of the time already spent waiting."""
-    time.sleep(min(LONGEST_SLEEP, max(SHORTEST_SLEEP, (time.monotonic() - idle_since) / 16)))
+class Pace:
+    """Polls follow each other at once while there is news, and ever more slowly when there is none."""
+
+    def __init__(self, sleep: Callable[[float], None] = time.sleep) -> None:
+        self._sleep = sleep
+        self.news()
+
+    def news(self) -> None:
+        self._quiet_since, self._polled = time.monotonic(), time.thread_time()
+
+    def pause(self, transferring: bool = False) -> None:
+        """Over TCP a message moves only while both ends poll, and MPI does not say that it is moving."""
+        if transferring and time.thread_time() - self._polled > BUSY_POLL:
+            return self.news()
+        quiet = time.monotonic() - self._quiet_since
+        if quiet < SPIN:
+            os.sched_yield()
+        else:
+            self._sleep(min(LONGEST_SLEEP, quiet / 16))
+        self._polled = time.thread_time()
 
 
 def wait_until(done: Callable[[], object]) -> None:
-    start = time.monotonic()
+    pace = Pace()
     while not done():
-        pause(start)
+        pace.pause()

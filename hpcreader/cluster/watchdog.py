@@ -22,7 +22,7 @@ class Watchdog:
     """Making one is collective."""
 
     def __init__(self, cluster: Cluster, timeout: float) -> None:
-        self._rank, self._timeout = cluster.rank, timeout
+        self._rank, self.timeout = cluster.rank, timeout
         self._tick, self._warn_after = min(0.5, timeout / 10), min(WARN_AFTER, timeout / 3)
         self._quiet_for = 0.0  # many threads get stuck at once, and one warning will do
         self.pulse = Pulse(cluster, timeout)
@@ -57,11 +57,11 @@ class Watchdog:
         self._quiet_for -= elapsed
         for thread, stage in self.running.copy().items():
             age, stage.age = stage.age, stage.age + elapsed  # from when it was first seen, so never too high
-            if stage.describe and (age > self._timeout or (age > self._warn_after and self._quiet_for <= 0)):
+            if stage.describe and (age > self.timeout or (age > self._warn_after and self._quiet_for <= 0)):
                 what = f'rank {self._rank} has been in stage "{stage.name}" for {age:.0f} s: {stage.describe()}'
-                if age > self._timeout:
+                if age > self.timeout:
                     stack = "".join(traceback.format_stack(sys._current_frames().get(thread)))
                     return f"stalled: {what}\nThe stuck thread:\n{stack.rstrip()}"
-                self._quiet_for = self._timeout
-                log.warning("warning: %s; the job ends at %g s (stall_timeout)", what, self._timeout)
+                self._quiet_for = self.timeout
+                log.warning("warning: %s; the job ends at %g s (stall_timeout)", what, self.timeout)
         return None

@@ -1,7 +1,7 @@
 """What a step gives one rank."""
 
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -14,28 +14,31 @@ class Step:
     epoch: int
     step: int
     global_size: int  # the step's samples over all ranks, not counting padding
-    _ids: np.ndarray
-    _valid: np.ndarray | None
-    _names: Callable[[np.ndarray], list[str]] | list[str]
+    #: The window's ids and validity, this batch's span of them, and what names them. Few loops ask, so they wait.
+    _samples: tuple[np.ndarray, np.ndarray | None, int, int, Callable[[np.ndarray], list[str]]]
 
-    @property
+    @cached_property
     def ids(self) -> torch.Tensor:
         """Each sample's place in the whole list: int64, on the CPU."""
-        return torch.from_numpy(self._ids)
+        ids, _, first, stop, _ = self._samples
+        return torch.from_numpy(ids[first:stop].copy())
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        if not isinstance(self._names, list):
-            self._names = self._names(self._ids)
-        return self._names
+        ids, _, first, stop, names_of = self._samples
+        return names_of(ids[first:stop])
 
     @property
     def valid(self) -> torch.Tensor:
         """False for each sample that `last_batch: pad` repeated. On the device of the fields."""
-        valid = torch.from_numpy(np.ones(len(self._ids), bool) if self._valid is None else self._valid)
         tensors: list[torch.Tensor] = []
         _map_tensors(tensors.append, self)
-        return valid.to(tensors[0].device) if tensors else valid
+        return self._valid.to(tensors[0].device) if tensors else self._valid
+
+    @cached_property
+    def _valid(self) -> torch.Tensor:
+        _, valid, first, stop, _ = self._samples
+        return torch.from_numpy(np.ones(stop - first, bool) if valid is None else valid[first:stop].copy())
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """A batch with `Tensor.to` applied to every field."""
@@ -45,7 +48,7 @@ class Step:
 
     def __getstate__(self) -> dict[str, Any]:
         """A saved batch carries its names, not the whole catalog."""
-        return self.__dict__ | {"_names": self.names}
+        return {name: getattr(self, name) for name in ("epoch", "step", "global_size", "ids", "names", "_valid")}
 
 
 class Batch(Step, dict[str, Any]):

@@ -138,22 +138,19 @@ class Role:
         cut, batch_size, end = self._prefetcher.delivery.cut, self._steps.batch_size, self._steps.end
         self._advisor.begin_pass()
         while start < end:
-            plan, window = self._prefetcher.take(epoch, start)
+            window, columns = self._prefetcher.take(epoch, start)
             self._advisor.consider()
-            cuts, ids, valid = plan.cuts.tolist(), plan.ids, plan.valid
-            steps = zip(plan.edges[1:].tolist(), plan.global_sizes.tolist(), plan.digests.tolist(), strict=True)
-            for first, last, (start, global_size, digest) in zip(cuts, cuts[1:], steps, strict=False):
-                batch = self.structure(cut(window, first, last))
+            for first, last, start, global_size, digest in window.steps:
+                batch = self.structure(cut(columns, first, last))
                 batch.epoch, batch.step, batch.global_size = epoch, (start - 1) // batch_size, global_size
-                batch._ids, batch._names = ids[first:last], self._names
-                batch._valid = None if valid is None else valid[first:last]
+                batch._samples = window.ids, window.valid, first, last, self._names
                 self._epoch, self._position = (epoch, start) if start < end else (epoch + 1, 0)
                 delivered.stop, delivered.digest = start, delivered.digest + digest
                 self._batches, self._samples = self._batches + 1, self._samples + last - first
                 yield batch
                 if start < end:
                     self._check_current(this_pass)
-            del window, batch  # so that their memory can serve the next fetch
+            del columns, batch  # so that their memory can serve the next fetch
 
     def close(self) -> None:
         """Close the reader that this role belongs to."""

@@ -129,7 +129,8 @@ class Data:
         window = WINDOW_BYTES * (1 if self.exchange == "local" else min(self.cluster.nodes, WIDEST_WINDOW))
         step_size = (supply.sample_size() + 8) * -(-steps.batch_size // steps.ranks)
         window_steps = 1 if supply.stacks_late else max(1, window // step_size)
-        return Prefetcher(number, planner, self._exchange, delivery, supply.complete, window_steps)
+        complete = None if supply.all_fixed else supply.complete
+        return Prefetcher(number, planner, self._exchange, delivery, complete, window_steps)
 
     def _progress(self) -> list[float]:
         return [role.epochs_done for role in self._roles.values()]
@@ -156,7 +157,7 @@ def _exchange(config: Config, supplies: list[RoleSupply], rank: Rank) -> Exchang
     if all(supply.dataset.placement.everything_is_local for supply in supplies):
         return Exchange(supplies)
     if cluster.threads_may_call_mpi and wanted != "allgather":
-        return Direct(supplies, cluster)
+        return Direct(supplies, cluster, rank.watchdog)
     if not cluster.threads_may_call_mpi and cluster.rank == 0:
         log.warning("MPI did not grant THREAD_MULTIPLE, so the exchange is allgather, and does not overlap training")
-    return Allgather(supplies, cluster, rank.watchdog.pulse, config.stall_timeout)
+    return Allgather(supplies, cluster, rank.watchdog)

@@ -59,7 +59,7 @@ def replay(
     plan = replayed.plan
     batch = Batch(Delivery.cut(replayed.columns, 0, len(plan.ids)))
     batch.epoch, batch.step, batch.global_size = epoch, step, int(plan.global_sizes[0])
-    batch._ids, batch._valid, batch._names = plan.ids, plan.valid, offline.catalog.names(plan.ids)
+    batch._samples = plan.ids, plan.valid, 0, len(plan.ids), offline.catalog.names
     return batch
 
 

@@ -27,6 +27,7 @@ class RoleSupply:
         self.plan = dataset.bind(self._pipeline)
         self.fields = {} if self.plan.open_ended else self.plan.fields
         self.stacks_late = self.plan.open_ended or guess_shapes
+        self.all_fixed = not self.stacks_late and all(field.fixed for field in self.fields.values())
         self._random_clips = self.role == "train" and dataset.catalog.listing.first_frames is not None
         self._pool = BufferPool()
 

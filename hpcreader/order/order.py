@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from hpcreader.order.keys import derive_key, uniform
 from hpcreader.order.permutation import Permutation
+
+_recent_permutation = lru_cache(maxsize=4)(Permutation)
 
 
 @dataclass(frozen=True)
@@ -40,7 +43,7 @@ class Order:
         return uniform(self._key("clip", epoch), ids, 1)[:, 0]
 
     def _permutation(self, epoch: int) -> Permutation:
-        return Permutation(self.size, self._key("shuffle", epoch))
+        return _recent_permutation(self.size, self._key("shuffle", epoch))
 
     def _key(self, purpose: str, epoch: int) -> int:
         return derive_key(self.seed, purpose, self.role, epoch)

@@ -1,6 +1,9 @@
 """What one rank gets in a run of steps."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,8 +11,7 @@ from hpcreader.order.keys import GOLDEN
 from hpcreader.order.order import Order
 from hpcreader.order.steps import Steps
 
-# Beside a training loop busy in Python, each NumPy call can cost 5 ms, so plan many samples with each.
-SAMPLES_AT_ONCE = 2**15
+SAMPLES_AT_ONCE = 2**14  # enough to repay each NumPy call, and few enough to stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -24,16 +26,26 @@ class Plan:
     global_sizes: np.ndarray  # real samples in each step, over all ranks
     digests: np.ndarray  # this rank's term of the order digest, for each step
 
-    def part(self, first: int, count: int) -> "Plan":
-        steps, bounds = slice(first, first + count), slice(first, first + count + 1)
-        cuts = self.cuts[bounds]
-        samples = slice(cuts[0], cuts[-1])
-        valid = None if self.valid is None else self.valid[samples].copy()
-        # Copied, because batches hand these to the user.
-        ids = self.ids[samples].copy()
-        return Plan(
-            self.epoch, self.edges[bounds], cuts - cuts[0], ids, valid, self.global_sizes[steps], self.digests[steps]
-        )
+    def windows(self, count: int) -> Iterator["Window"]:
+        """Cut into runs of `count` steps."""
+        origins = np.repeat(self.cuts[:-1:count], count)[: len(self.digests)]
+        columns = (self.cuts[:-1] - origins, self.cuts[1:] - origins, self.edges[1:], self.global_sizes, self.digests)
+        steps = list(zip(*(column.tolist() for column in columns), strict=True))
+        bounds = [*self.cuts[:-1:count].tolist(), len(self.ids)]
+        for k, (start, (first, stop)) in enumerate(zip(self.edges[:-1:count].tolist(), pairwise(bounds), strict=True)):
+            valid = None if self.valid is None else self.valid[first:stop]
+            yield Window(self.epoch, start, self.ids[first:stop], valid, steps[k * count : (k + 1) * count])
+
+
+class Window(NamedTuple):
+    """The steps that are fetched together, in the form that is quickest to loop over."""
+
+    epoch: int
+    start: int  # its first position
+    ids: np.ndarray
+    valid: np.ndarray | None
+    #: Each step's first and end index in `ids`, the position after it, its global size and its digest term.
+    steps: list[tuple[int, int, int, int, int]]
 
 
 class Planner:
@@ -42,24 +54,21 @@ class Planner:
     def __init__(self, order: Order, steps: Steps, rank: int, skipped: np.ndarray) -> None:
         self.order, self.steps, self.rank, self.skipped = order, steps, rank, skipped
         self._steps_at_once = max(1, SAMPLES_AT_ONCE * steps.ranks // steps.batch_size)
-        self._latest: Plan | None = None
 
-    def window(self, epoch: int, start: int, count: int) -> Plan:
-        """As `plan`, but cut from a longer one that serves the next windows too."""
-        latest = self._latest
-        if latest is not None and latest.epoch == epoch and self.steps.after(start, count) <= latest.edges[-1]:
-            first = int(np.searchsorted(latest.edges, start))
-            if latest.edges[first] == start:
-                return latest.part(first, count)
-        self._latest = latest = self.plan(epoch, start, count * max(1, self._steps_at_once // count))
-        return latest.part(0, count)
+    def windows(self, epoch: int, start: int, count: int) -> Iterator[Window]:
+        """Runs of `count` steps, from that position on through every later epoch."""
+        while True:
+            plan = self.plan(epoch, start, count * max(1, self._steps_at_once // count))
+            yield from plan.windows(count)
+            epoch, start = (epoch, int(plan.edges[-1])) if plan.edges[-1] < self.steps.end else (epoch + 1, 0)
 
     def plan(self, epoch: int, start: int, count: int) -> Plan:
         """Up to `count` steps from position `start`."""
         edges = self.steps.edges(start, count)
         firsts, lengths = self.steps.shares(edges, self.rank)
         cuts = np.concatenate([[0], np.cumsum(lengths)])
-        positions = np.repeat(firsts - cuts[:-1], lengths) + np.arange(cuts[-1])
+        positions = np.repeat(firsts - cuts[:-1], lengths)
+        positions += np.arange(cuts[-1])
         ids, delivered, valid = self.samples_at(epoch, positions)
         terms = _digest_terms(positions, ids)
         global_sizes = np.diff(np.minimum(edges, self.order.size))
@@ -68,8 +77,8 @@ class Planner:
             ids, terms, cuts = ids[delivered], terms[delivered], np.concatenate([[0], np.cumsum(delivered)])[cuts]
         if valid is not None:
             terms *= valid
-        # reduceat gives an empty run the next term, not 0.
-        digests = np.add.reduceat(np.append(terms, np.uint64(0)), cuts[:-1]) * (np.diff(cuts) > 0)
+        digests, filled = np.zeros(len(lengths), np.uint64), np.flatnonzero(np.diff(cuts))
+        digests[filled] = np.add.reduceat(terms, cuts[filled])
         return Plan(epoch, edges, cuts, ids, valid, global_sizes, digests)
 
     def samples_at(self, epoch: int, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
@@ -102,9 +111,10 @@ class Planner:
 
 def _digest_terms(positions: np.ndarray, ids: np.ndarray) -> np.ndarray:
     """Summed, so that ranks' parts combine however the positions were shared out."""
-    terms = (positions.view(np.uint64) + np.uint64(1)) * GOLDEN
+    terms = positions.view(np.uint64) + np.uint64(1)
+    terms *= GOLDEN
     terms += ids.view(np.uint64)
-    terms ^= terms >> np.uint64(32)
-    terms *= terms | np.uint64(1)
-    terms ^= terms >> np.uint64(29)
+    terms ^= (scratch := terms >> np.uint64(32))
+    terms *= np.bitwise_or(terms, np.uint64(1), out=scratch)
+    terms ^= np.right_shift(terms, np.uint64(29), out=scratch)
     return terms

@@ -7,9 +7,9 @@ import numpy as np
 
 from hpcreader.cluster import Cluster
 from hpcreader.cluster.departure import longest_wait
-from hpcreader.cluster.messages import all_gather
-from hpcreader.cluster.pulse import Pulse
+from hpcreader.cluster.messages import AllGathering
 from hpcreader.cluster.waiting import wait_until
+from hpcreader.cluster.watchdog import Watchdog
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.fields import Columns
@@ -18,6 +18,7 @@ from hpcreader.store import wire
 from hpcreader.store.exchange import Exchange, Supply, rows_by_node
 
 CLOSING = -1
+WINDOW_TAG = 0  # a later role's number tags the greetings at its first use
 LOCK_STEP = (
     'with "exchange: allgather" every rank must read the same roles and leave each at the same step. To validate on '
     'one rank, or break at different steps, use "exchange: direct", which needs MPI_THREAD_MULTIPLE'
@@ -34,12 +35,13 @@ class Allgather(Exchange):
     name = "allgather"
     lock_step = True
 
-    def __init__(self, supplies: Sequence[Supply], cluster: Cluster, pulse: Pulse, timeout: float) -> None:
-        super().__init__(supplies, 1 if cluster.threads_may_call_mpi else 0)
+    def __init__(self, supplies: Sequence[Supply], cluster: Cluster, watchdog: Watchdog) -> None:
+        super().__init__(supplies, threaded=cluster.threads_may_call_mpi)
         lanes = int(np.bincount(cluster.node_of).min())
         self._comm = cluster.split(cluster.local_rank % lanes)
         self._ranks = np.flatnonzero(cluster.local_rank_of % lanes == cluster.local_rank % lanes)
-        self._node, self._rank, self._pulse, self._timeout = cluster.node, cluster.rank, pulse, timeout
+        self._node, self._rank = cluster.node, cluster.rank
+        self._pulse, self._timeout = watchdog.pulse, watchdog.timeout
         # A node with more ranks than there are lanes has several in some, and the first of them answers.
         self._answerers = {
             node: int(members[0]) for node, members in rows_by_node(cluster.node_of[self._ranks]).items()
@@ -48,27 +50,27 @@ class Allgather(Exchange):
         self._broken: ClusterError | None = None
         self._warned = False
 
-    def fetch(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Columns:
+    def _fetch(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Columns:
         supply = self.supplies[role]
         with supply.meter.stage("plan"):
             owners = supply.owners(ids)
             rows_of = rows_by_node(owners)
             own_rows = rows_of.pop(self._node, None)
-            wanted = ids[owners != self._node]
         with supply.meter.stage("exchange"):
-            sizes = self._meet(role, epoch, start, wanted.nbytes)
-            all_wanted = [part.view(np.int64) for part in all_gather(self._comm, wanted, sizes, self._messages.empty)]
+            self._meet(role, epoch, start)
+            wants = [part.view(np.int64) for part in self._all_gather(ids[owners != self._node]).wait()]
 
-        asked = np.concatenate(all_wanted)
+        asked = np.concatenate(wants)
         asked_of = supply.owners(asked)
         answers = self._answerers[self._node] == self._comm.rank
-        answer = self._answer(supply, epoch, asked[(asked_of == self._node) & answers])
+        gathering = self._all_gather(self._answer(supply, epoch, asked[(asked_of == self._node) & answers]))
         with supply.meter.stage("exchange"):
-            messages = all_gather(self._comm, answer, self._meet(role, epoch, start, len(answer)), self._messages.empty)
-        supply.meter.counts.update(messages=len(messages) - 1, bytes_received=sum(map(len, messages)) - len(answer))
+            messages = gathering.wait()
+        for message in messages[: self._comm.rank] + messages[self._comm.rank + 1 :]:
+            self._counted(supply, message)
 
         bundle = self._own_part(supply, epoch, ids, own_rows, pool)
-        before_mine = np.bincount(asked_of[: sum(sizes[: self._comm.rank]) // 8], minlength=len(self._answerers))
+        before_mine = np.bincount(asked_of[: sum(map(len, wants[: self._comm.rank]))], minlength=len(self._answerers))
         with supply.meter.stage("copy"):
             for node, rows in rows_of.items():
                 mine = slice(before_mine[node], before_mine[node] + len(rows))
@@ -76,20 +78,23 @@ class Allgather(Exchange):
                 bundle.scatter(rows, {name: column[mine] for name, column in columns.items()})
         return bundle.columns
 
+    def _all_gather(self, message: np.ndarray) -> AllGathering:
+        return AllGathering(self._comm, message, WINDOW_TAG, self._messages.empty)
+
     def finish(self) -> None:
         try:
-            self.workers.submit(self._meet, CLOSING, 0, 0, 0).result()
+            self._worker.submit(self._meet, CLOSING, 0, 0).result()
         finally:
             super().finish()
 
-    def _meet(self, role: int, epoch: int, start: int, size: int) -> list[int]:
-        """Each rank's `size`, once all are known to be at the same window."""
+    def _meet(self, role: int, epoch: int, start: int) -> None:
+        """Wait until all are known to be at the same window."""
         if self._broken:
             raise self._broken
         first_use = role not in self._roles_begun and self._ranks[0] == 0
         self._roles_begun.add(role)
         greeting = self._comm.Isend(b"", 0, role) if first_use and self._rank else None
-        mine, theirs = np.array([role, epoch, start, size]), np.empty((self._comm.size, 4), np.int64)
+        mine, theirs = np.array([role, epoch, start]), np.empty((self._comm.size, 3), np.int64)
         request, began = self._comm.Iallgather(mine, theirs), time.monotonic()
 
         def arrived() -> bool:
@@ -98,9 +103,8 @@ class Allgather(Exchange):
             return request.Test()
 
         wait_until(arrived)
-        differing = np.flatnonzero((theirs[:, :3] != theirs[0, :3]).any(axis=1))
-        if len(differing):
-            doings = (f"rank {self._ranks[k]} {self._doing(theirs[k])}" for k in (0, differing[0]))
+        if (differing := theirs != theirs[0]).any():
+            doings = (f"rank {self._ranks[k]} {self._doing(theirs[k])}" for k in (0, differing.any(axis=1).argmax()))
             self._broken = ClusterError(f"{', but '.join(doings)}: {LOCK_STEP}")
             raise self._broken
         if greeting is not None:
@@ -108,7 +112,6 @@ class Allgather(Exchange):
         elif first_use:
             for member in range(1, self._comm.size):
                 self._comm.Recv(bytearray(), member, role)
-        return theirs[:, 3].tolist()
 
     def _overdue(self, mine: np.ndarray, alone: bool) -> None:
         """A late rank may just be busy in the user's code. With none in sight, go by who has begun the role."""
@@ -123,7 +126,7 @@ class Allgather(Exchange):
             log.warning(f"warning: {waiting}. If they are not just busy: {LOCK_STEP}")
 
     def _doing(self, window: np.ndarray) -> str:
-        role, epoch, start, _ = window.tolist()
+        role, epoch, start = window.tolist()
         if role == CLOSING:
             return "is closing"
         return f'is fetching "{self.supplies[role].role}" from position {start} of epoch {epoch}'

@@ -1,6 +1,7 @@
 """Getting a window's samples to the rank that wants them. This base serves a job in which all data is on the node."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +13,9 @@ from hpcreader.core.meter import Meter
 from hpcreader.core.workers import Workers
 from hpcreader.store import wire
 from hpcreader.store.bundle import Bundle
+
+WINDOWS_AHEAD = 2
+FEW_NODES = 4
 
 
 class Supply(Protocol):
@@ -32,25 +36,29 @@ class Exchange:
     name = "local"
     lock_step = False  # all ranks must ask for the same windows, and so none is ever cancelled
 
-    def __init__(self, supplies: Sequence[Supply], threads: int = 1) -> None:
+    def __init__(self, supplies: Sequence[Supply], threaded: bool = True) -> None:
         self.supplies = supplies
-        self.workers = Workers(threads, "prefetch")  # `fetch` is called on these
+        self.windows_ahead = WINDOWS_AHEAD if threaded else 0
+        self._worker = Workers(int(threaded), "prefetch")
         self._messages = BufferPool()
 
-    def fetch(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Columns:
+    def request(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Future[Columns]:
         """The samples of the window that begins at position `start`, in memory from `pool`."""
-        supply = self.supplies[role]
-        bundle = Bundle.empty(supply.fields, len(ids), pool)
-        supply.fill(epoch, ids, bundle, None)
-        return bundle.columns
+        return self._worker.submit(self._fetch, role, epoch, start, ids, pool)
 
     def finish(self) -> None:
         """This rank will ask for no more. It still answers others."""
-        self.workers.close()
+        self._worker.close()
 
     def close(self) -> None:
         """Every rank has finished."""
         self._messages.clear()
+
+    def _fetch(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Columns:
+        supply = self.supplies[role]
+        bundle = Bundle.empty(supply.fields, len(ids), pool)
+        supply.fill(epoch, ids, bundle, None)
+        return bundle.columns
 
     def _answer(self, supply: Supply, epoch: int, ids: np.ndarray) -> np.ndarray:
         """These samples as a message; or the fault, for those who asked to raise."""
@@ -66,6 +74,12 @@ class Exchange:
             return wire.pack_error(error, self._messages.empty)
 
     @staticmethod
+    def _counted(supply: Supply, message: np.ndarray) -> np.ndarray:
+        supply.meter.counts["messages"] += 1
+        supply.meter.counts["bytes_received"] += len(message)
+        return message
+
+    @staticmethod
     def _own_part(supply: Supply, epoch: int, ids: np.ndarray, rows: np.ndarray | None, pool: BufferPool) -> Bundle:
         bundle = Bundle.empty(supply.fields, len(ids), pool)
         if rows is not None:
@@ -77,6 +91,9 @@ def rows_by_node(owners: np.ndarray) -> dict[int, np.ndarray]:
     """For each node that owns any, the ascending indices of its samples."""
     if not len(owners):
         return {}
-    order = np.argsort(owners.astype(np.min_scalar_type(owners.max())), kind="stable")  # narrow types sort by radix
+    last = int(owners.max())
+    if last < FEW_NODES:  # a pass for each is quicker than a sort
+        return {node: rows for node in range(last + 1) if len(rows := (owners == node).nonzero()[0])}
+    order = np.argsort(owners.astype(np.min_scalar_type(last)), kind="stable")  # narrow types sort by radix
     parts = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
     return {int(owners[rows[0]]): rows for rows in parts}

@@ -1,6 +1,6 @@
 """Steps and plans, against numpy.array_split."""
 
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 import numpy as np
 import pytest
@@ -65,13 +65,12 @@ def test_windows_give_each_rank_its_share_less_the_holes(steps, damaged, window,
 
     digest = 0
     for rank in range(steps.ranks):
-        planner, start, got, sizes = Planner(order, steps, rank, np.array(skipped, np.int64)), 0, [], []
-        own = 0
-        while start < steps.end:
-            plan = planner.window(3, start, window)
-            valid = [True] * len(plan.ids) if plan.valid is None else plan.valid.tolist()
-            got += [list(zip(plan.ids.tolist(), valid, strict=True))[a:b] for a, b in pairwise(plan.cuts)]
-            sizes, own, start = sizes + plan.global_sizes.tolist(), own + sum(plan.digests.tolist()), plan.edges[-1]
+        planner, got, sizes, own = Planner(order, steps, rank, np.array(skipped, np.int64)), [], [], 0
+        for run in takewhile(lambda run: run.epoch == 3, planner.windows(3, 0, window)):
+            valid = [True] * len(run.ids) if run.valid is None else run.valid.tolist()
+            for first, last, _, size, term in run.steps:
+                got.append(list(zip(run.ids.tolist(), valid, strict=True))[first:last])
+                sizes, own = [*sizes, size], own + term
         assert got == [expected(np.array_split(step, steps.ranks)[rank].tolist()) for step in plain_steps(steps)]
         assert sizes == [sum(valid for _, valid in expected(step)) for step in plain_steps(steps)]
         digest += own

@@ -7,7 +7,7 @@ from launching import launcher_kind, on_ranks
 
 from hpcreader.cluster import join
 from hpcreader.cluster.failing import end_job_on_uncaught_exception
-from hpcreader.cluster.pulse import Pulse
+from hpcreader.cluster.watchdog import Watchdog
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.fields import Field
 from hpcreader.core.meter import Meter
@@ -53,14 +53,14 @@ def cross():
     with pytest.raises((MPI.Exception, OverflowError)):
         MPI.COMM_SELF.Bcast(np.empty(SIZE, np.uint8))
     arrived = {"list": intact(cluster.from_first(lambda: {"names": mark(np.zeros(SIZE, np.uint8))})["names"])}
-    pulse = Pulse(cluster, 200)
-    for exchange in (Direct([OneSample()], cluster), Allgather([OneSample()], cluster, pulse, 200)):
+    watchdog = Watchdog(cluster, 200)
+    for exchange in (Direct([OneSample()], cluster, watchdog), Allgather([OneSample()], cluster, watchdog)):
         ids = np.zeros(cluster.rank, np.int64)
-        arrived[exchange.name] = list(map(intact, exchange.fetch(0, 0, 0, ids, BufferPool())["data"]))
+        arrived[exchange.name] = list(map(intact, exchange.request(0, 0, 0, ids, BufferPool()).result()["data"]))
         exchange.finish()
         cluster.barrier()
         exchange.close()
-    pulse.close()
+    watchdog.close()
     return arrived
 
 
