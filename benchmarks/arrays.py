@@ -60,7 +60,7 @@ def epoch_rates(workload: Workload, path: Path) -> dict[str, float]:
     with hpcreader.open(workload.config(path)) as data, h5py.File(path, rdcc_nbytes=64 * MIB) as file:
         train, whole, share = data["train"], file["data"][()], (workload.batch, data.rank, data.world_size)
         workloads.check_against(train, whole)
-        epochs = min(100, max(4, 2**32 // whole.nbytes))  # so that the head start of prefetch is lost in them
+        epochs = min(100, max(4, 2**31 // whole.nbytes))  # so that the head start of prefetch is lost in them
         ours = epochs_of(train, epochs)
         rates = side_by_side({"ours": ours, LIMIT: _gather_limit(whole, data, workload.batch, epochs)})
 
@@ -72,7 +72,7 @@ def epoch_rates(workload: Workload, path: Path) -> dict[str, float]:
         for module, peer in {"grain": array_peers.grain, "spdl": array_peers.spdl}.items():
             if importlib.util.find_spec(module):
                 peers[f"{'SPDL' if module == 'spdl' else 'Grain'}, whole data set in each rank"] = peer(whole, *share)
-        rates |= side_by_side({name: lambda peer=peer: drain(peer(), 1.5) for name, peer in peers.items()}, rounds=1)
+        rates |= side_by_side({name: lambda peer=peer: drain(peer(), 0.7) for name, peer in peers.items()}, rounds=1)
     if workload.name == "small":
         with hpcreader.cache(whole, batch_size_per_rank=workload.batch, device="cpu") as cached:
             rates |= side_by_side({"cache": lambda: sum(drain(cached) for _ in range(epochs))})

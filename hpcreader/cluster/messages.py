@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcreader.cluster.waiting import Pace
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -33,9 +32,14 @@ class Sending:
 
 
 class Receiving:
-    """The next message with this tag from one rank, or from any. Call `done` until it is."""
+    """The next message with this tag from one rank, or from any. Call `done` until it is.
 
-    def __init__(self, comm: "MPI.Intracomm", rank: int | None, tag: int, allocate: Allocate) -> None:
+    If its size is known to be `at_most` so much, it arrives straight in its place, which saves MPI a copy.
+    """
+
+    def __init__(
+        self, comm: "MPI.Intracomm", rank: int | None, tag: int, allocate: Allocate, at_most: int | None = None
+    ) -> None:
         from mpi4py import MPI
 
         self.rank = MPI.ANY_SOURCE if rank is None else rank
@@ -43,6 +47,9 @@ class Receiving:
         self._status = MPI.Status()
         self._pieces: list[np.ndarray] = []
         self._requests: list[MPI.Request] = []
+        if at_most is not None and at_most < LARGEST_PIECE:
+            self._pieces.append(allocate((at_most,)))
+            self._requests.append(comm.Irecv(self._pieces[0], self.rank, tag))
 
     def done(self) -> bool:
         while not self._pieces or len(self._pieces[-1]) == LARGEST_PIECE:
@@ -52,10 +59,14 @@ class Receiving:
             self.rank = self._status.source
             self._pieces.append(self._allocate((self._status.count,)))
             self._requests.append(matched.Irecv(self._pieces[-1]))
-        return self._requests[0].Testall(self._requests)
+        while self._requests:
+            if not self._requests[0].Test(self._status):
+                return False
+            del self._requests[0]
+        return True
 
     def message(self) -> np.ndarray:
-        return self._pieces[0] if len(self._pieces) == 1 else np.concatenate(self._pieces)
+        return self._pieces[0][: self._status.count] if len(self._pieces) == 1 else np.concatenate(self._pieces)
 
 
 def until_done(transfers: list[Sending | Receiving]) -> Iterator[bool]:
@@ -65,21 +76,30 @@ def until_done(transfers: list[Sending | Receiving]) -> Iterator[bool]:
 
 
 class AllGathering:
-    """Every rank's message, to every rank.
+    """Every rank's message, to every rank. `at_most` has what is known of each one's size.
 
-    MPI_Allgatherv would need the sizes first, copies the rank's own message, and has 32-bit displacements.
+    MPI_Allgatherv would need the exact sizes first, copies the rank's own message, and has 32-bit displacements.
     """
 
-    def __init__(self, comm: "MPI.Intracomm", message: np.ndarray, tag: int, allocate: Allocate) -> None:
-        self._rank, self._own = comm.rank, message.view(np.uint8)
+    def __init__(self, comm: "MPI.Intracomm", tag: int, allocate: Allocate, at_most: dict[int, int | None]) -> None:
+        self._comm, self._tag = comm, tag
         others = [(comm.rank + step) % comm.size for step in range(1, comm.size)]  # so that no rank is everyone's first
-        self._sends = [Sending(comm, message, rank, tag) for rank in others]
-        self._receives = {rank: Receiving(comm, rank, tag, allocate) for rank in sorted(others)}
+        self._receives = {rank: Receiving(comm, rank, tag, allocate, at_most.get(rank)) for rank in others}
+        self._pending: list[Sending | Receiving] = []
 
-    def wait(self) -> list[np.ndarray]:
-        pace = Pace()
-        for _ in until_done([*self._receives.values(), *self._sends]):
-            pace.pause(transferring=True)
-        messages = [receive.message() for receive in self._receives.values()]
-        messages.insert(self._rank, self._own)
-        return messages
+    def send(self, message: np.ndarray) -> None:
+        self._pending = [
+            *self._receives.values(),
+            *(Sending(self._comm, message, to, self._tag) for to in self._receives),
+        ]
+
+    def done(self) -> bool:
+        self._pending = [transfer for transfer in self._pending if not transfer.done()]
+        return not self._pending
+
+    def heard_any(self) -> bool:
+        return any(receive.done() for receive in self._receives.values())
+
+    def messages(self) -> dict[int, np.ndarray]:
+        """The other ranks'."""
+        return {rank: receive.message() for rank, receive in self._receives.items()}

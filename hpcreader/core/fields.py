@@ -1,5 +1,6 @@
 """Fields describe data; columns and samples carry it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -35,6 +36,11 @@ class Field:
 
 
 Fields = dict[str, Field]
+
+
+def row_sizes(fields: Fields) -> dict[str, int]:
+    """The bytes that a sample has of each field; 0 where that varies."""
+    return {name: math.prod(n or 0 for n in field.shape) * field.dtype.itemsize for name, field in fields.items()}
 
 
 class WiderFields(Exception):

@@ -10,7 +10,7 @@ from hpcreader.cluster.together import Task
 from hpcreader.config.model import Reader
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.catalog import Catalog
-from hpcreader.core.fields import Columns, Sample
+from hpcreader.core.fields import Columns, Sample, row_sizes
 from hpcreader.core.meter import Meter
 from hpcreader.job.dataset import Dataset, Rank, RowsRead, Samples, Selection, all_rows
 from hpcreader.job.files import SLOW_SAMPLES_AT_ONCE
@@ -18,7 +18,7 @@ from hpcreader.job.heaped import HeapedDataset
 from hpcreader.sources import ArraySource
 from hpcreader.store.bundle import Bundle
 from hpcreader.store.space import Space
-from hpcreader.store.table import Table, row_sizes
+from hpcreader.store.table import Table
 
 EXTENT_BYTES = 32 * 2**20  # several Lustre stripes, and little enough to share out evenly
 

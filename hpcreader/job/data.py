@@ -32,8 +32,9 @@ from hpcreader.store.allgather import Allgather
 from hpcreader.store.direct import Direct
 from hpcreader.store.exchange import Exchange
 
-WINDOW_BYTES = 3 * 2**20  # few Python calls a sample, yet small enough to stay in the CPU's cache
-WIDEST_WINDOW = 8  # times that: windows grow with the nodes, so that messages stay large and few
+WINDOW_BYTES = 3_300_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
+WINDOWS_A_NODE = 1.5  # times that for each other node, so that a larger job sends no more messages
+WIDEST_WINDOW = 12
 
 
 class Data:
@@ -126,7 +127,8 @@ class Data:
         affines, workers = supply.plan.affine, rank.workers
         on_gpu = self.device.type == "cuda"
         delivery = GpuDelivery(affines, workers, self.device) if on_gpu else Delivery(affines, workers)
-        window = WINDOW_BYTES * (1 if self.exchange == "local" else min(self.cluster.nodes, WIDEST_WINDOW))
+        other_nodes = 0 if self.exchange == "local" else self.cluster.nodes - 1
+        window = int(WINDOW_BYTES * min(max(1, WINDOWS_A_NODE * other_nodes), WIDEST_WINDOW))
         step_size = (supply.sample_size() + 8) * -(-steps.batch_size // steps.ranks)
         window_steps = 1 if supply.stacks_late else max(1, window // step_size)
         complete = None if supply.all_fixed else supply.complete

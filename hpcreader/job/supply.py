@@ -7,14 +7,13 @@ import numpy as np
 
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.errors import DataError, ReaderError
-from hpcreader.core.fields import Columns, Sample
+from hpcreader.core.fields import Columns, Sample, row_sizes
 from hpcreader.core.meter import Meter
 from hpcreader.feed.finishing import no_samples, stack_agreeing
 from hpcreader.job.arrays import TableDataset
 from hpcreader.job.dataset import Dataset
 from hpcreader.order import Order
 from hpcreader.store.bundle import Bundle
-from hpcreader.store.table import row_sizes
 from hpcreader.transforms import copy_into
 
 

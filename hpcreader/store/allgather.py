@@ -18,7 +18,7 @@ from hpcreader.store import wire
 from hpcreader.store.exchange import Exchange, Supply, rows_by_node
 
 CLOSING = -1
-WINDOW_TAG = 0  # a later role's number tags the greetings at its first use
+WANTS, SAMPLES = range(2)  # tags
 LOCK_STEP = (
     'with "exchange: allgather" every rank must read the same roles and leave each at the same step. To validate on '
     'one rank, or break at different steps, use "exchange: direct", which needs MPI_THREAD_MULTIPLE'
@@ -57,20 +57,23 @@ class Allgather(Exchange):
             rows_of = rows_by_node(owners)
             own_rows = rows_of.pop(self._node, None)
         with supply.meter.stage("exchange"):
-            self._meet(role, epoch, start)
-            wants = [part.view(np.int64) for part in self._all_gather(ids[owners != self._node]).wait()]
-
+            wants = self._meet(role, epoch, start, ids[owners != self._node])
         asked = np.concatenate(wants)
         asked_of = supply.owners(asked)
-        answers = self._answerers[self._node] == self._comm.rank
-        gathering = self._all_gather(self._answer(supply, epoch, asked[(asked_of == self._node) & answers]))
-        with supply.meter.stage("exchange"):
-            messages = gathering.wait()
-        for message in messages[: self._comm.rank] + messages[self._comm.rank + 1 :]:
-            self._counted(supply, message)
 
-        bundle = self._own_part(supply, epoch, ids, own_rows, pool)
-        before_mine = np.bincount(asked_of[: sum(map(len, wants[: self._comm.rank]))], minlength=len(self._answerers))
+        counts = np.bincount(asked_of, minlength=len(self._answerers)).tolist()
+        at_most = {member: wire.most_bytes(supply.fields, counts[node]) for node, member in self._answerers.items()}
+        gathering = AllGathering(self._comm, SAMPLES, self._messages.empty, at_most)
+        answers = self._answerers[self._node] == self._comm.rank
+        gathering.send(self._answer(supply, epoch, asked[(asked_of == self._node) & answers]))
+        try:
+            bundle = self._own_part(supply, epoch, ids, own_rows, pool)
+        finally:  # the others wait for this rank's part, whatever befell its own
+            with supply.meter.stage("exchange"):
+                wait_until(gathering.done, transferring=True)
+        messages = {member: self._counted(supply, message) for member, message in gathering.messages().items()}
+
+        before_mine = np.bincount(asked_of[: sum(map(len, wants[: self._comm.rank]))], minlength=len(counts))
         with supply.meter.stage("copy"):
             for node, rows in rows_of.items():
                 mine = slice(before_mine[node], before_mine[node] + len(rows))
@@ -78,40 +81,36 @@ class Allgather(Exchange):
                 bundle.scatter(rows, {name: column[mine] for name, column in columns.items()})
         return bundle.columns
 
-    def _all_gather(self, message: np.ndarray) -> AllGathering:
-        return AllGathering(self._comm, message, WINDOW_TAG, self._messages.empty)
-
     def finish(self) -> None:
         try:
-            self._worker.submit(self._meet, CLOSING, 0, 0).result()
+            self._worker.submit(self._meet, CLOSING, 0, 0, np.empty(0, np.int64)).result()
         finally:
             super().finish()
 
-    def _meet(self, role: int, epoch: int, start: int) -> None:
-        """Wait until all are known to be at the same window."""
+    def _meet(self, role: int, epoch: int, start: int, wanted: np.ndarray) -> list[np.ndarray]:
+        """The ids that each member of the lane wants, once all are known to be at the same window."""
         if self._broken:
             raise self._broken
-        first_use = role not in self._roles_begun and self._ranks[0] == 0
+        first_use = role not in self._roles_begun and self._rank == 0
         self._roles_begun.add(role)
-        greeting = self._comm.Isend(b"", 0, role) if first_use and self._rank else None
-        mine, theirs = np.array([role, epoch, start]), np.empty((self._comm.size, 3), np.int64)
-        request, began = self._comm.Iallgather(mine, theirs), time.monotonic()
+        mine, began = np.concatenate([[role, epoch, start], wanted]), time.monotonic()
+        gathering = AllGathering(self._comm, WANTS, self._messages.empty, {})
+        gathering.send(mine)
 
         def arrived() -> bool:
             if time.monotonic() - began > self._timeout:
-                self._overdue(mine, alone=first_use and self._rank == 0 and not self._comm.Iprobe(tag=role))
-            return request.Test()
+                self._overdue(mine, alone=first_use and not gathering.heard_any())
+            return gathering.done()
 
         wait_until(arrived)
-        if (differing := theirs != theirs[0]).any():
-            doings = (f"rank {self._ranks[k]} {self._doing(theirs[k])}" for k in (0, differing.any(axis=1).argmax()))
-            self._broken = ClusterError(f"{', but '.join(doings)}: {LOCK_STEP}")
-            raise self._broken
-        if greeting is not None:
-            greeting.Wait()
-        elif first_use:
-            for member in range(1, self._comm.size):
-                self._comm.Recv(bytearray(), member, role)
+        received = gathering.messages()
+        everyones = [received.get(member, mine).view(np.int64) for member in range(self._comm.size)]
+        for member, theirs in enumerate(everyones):
+            if theirs[:3].tolist() != everyones[0][:3].tolist():
+                doings = (f"rank {self._ranks[k]} {self._doing(everyones[k])}" for k in (0, member))
+                self._broken = ClusterError(f"{', but '.join(doings)}: {LOCK_STEP}")
+                raise self._broken
+        return [theirs[3:] for theirs in everyones]
 
     def _overdue(self, mine: np.ndarray, alone: bool) -> None:
         """A late rank may just be busy in the user's code. With none in sight, go by who has begun the role."""
@@ -126,7 +125,7 @@ class Allgather(Exchange):
             log.warning(f"warning: {waiting}. If they are not just busy: {LOCK_STEP}")
 
     def _doing(self, window: np.ndarray) -> str:
-        role, epoch, start = window.tolist()
+        role, epoch, start = window[:3].tolist()
         if role == CLOSING:
             return "is closing"
         return f'is fetching "{self.supplies[role].role}" from position {start} of epoch {epoch}'

@@ -97,11 +97,11 @@ class Direct(Exchange):
             with supply.meter.stage("plan"):
                 rows_of = rows_by_node(supply.owners(ids))
             own_rows = rows_of.pop(self._node, None)
-            requests = [
-                Sending(self._comm, np.concatenate([[role, epoch, tag], ids[rows]]), self._servers[node], REQUEST)
-                for node, rows in rows_of.items()
-            ]
-            replies = [Receiving(self._comm, self._servers[node], tag, self._messages.empty) for node in rows_of]
+            replies, requests = [], []
+            for node, rows in rows_of.items():
+                server, at_most = self._servers[node], wire.most_bytes(supply.fields, len(rows))
+                replies.append(Receiving(self._comm, server, tag, self._messages.empty, at_most))
+                requests.append(Sending(self._comm, np.concatenate([[role, epoch, tag], ids[rows]]), server, REQUEST))
             self._unfinished[future] = replies
             # The thread does other errands meanwhile, whose time is their own.
             began = time.perf_counter() - self._accounted()

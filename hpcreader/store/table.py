@@ -1,6 +1,5 @@
 """A node's records of fixed size: its first ones in memory, the next in spill, and the rest not held."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from hpcreader.cluster import Cluster
 from hpcreader.cluster.node_file import aligned_offsets
 from hpcreader.core.errors import ClusterError
-from hpcreader.core.fields import Columns, Fields
+from hpcreader.core.fields import Columns, Fields, row_sizes
 from hpcreader.core.log import size_text
 from hpcreader.core.meter import Meter
 from hpcreader.core.workers import Workers
@@ -19,10 +18,6 @@ from hpcreader.store.space import Space
 
 THREAD_WORTH = 4 * 2**20  # bytes of copying that repay waking a thread
 NOTHING = np.empty(0, np.int64)
-
-
-def row_sizes(fields: Fields) -> dict[str, int]:
-    return {name: math.prod(n or 0 for n in field.shape) * field.dtype.itemsize for name, field in fields.items()}
 
 
 class Table:

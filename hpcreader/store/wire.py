@@ -13,7 +13,9 @@ import numpy as np
 from hpcreader.cluster.messages import Allocate
 from hpcreader.cluster.node_file import ALIGNMENT
 from hpcreader.core.errors import ReaderError
-from hpcreader.core.fields import Column, Fields
+from hpcreader.core.fields import Column, Fields, row_sizes
+
+LONGEST_ERROR = 2**13  # characters
 
 
 class _Layout:
@@ -46,6 +48,13 @@ def blank(fields: Fields, count: int, allocate: Allocate) -> np.ndarray:
     return layout.message(places, allocate)
 
 
+def most_bytes(fields: Fields, count: int) -> int | None:
+    """A bound on a message of so many samples, or of an error in their place; None if their sizes vary."""
+    if not fields or not all(field.fixed for field in fields.values()):
+        return None
+    return sum(count * size + len(name) * 4 + 1024 for name, size in row_sizes(fields).items()) + 5 * LONGEST_ERROR
+
+
 def pack(arrays: Mapping[str, Column], allocate: Allocate) -> np.ndarray:
     layout = _Layout()
 
@@ -61,7 +70,10 @@ def pack(arrays: Mapping[str, Column], allocate: Allocate) -> np.ndarray:
 
 
 def pack_error(error: ReaderError, allocate: Allocate) -> np.ndarray:
-    return _Layout().message(error, allocate)
+    text = str(error)
+    if len(text) > LONGEST_ERROR:
+        text = f"{text[: LONGEST_ERROR // 2]} ... {text[-LONGEST_ERROR // 2 :]}"
+    return _Layout().message(type(error)(text), allocate)
 
 
 def unpack(message: np.ndarray) -> dict[str, Any]:
