@@ -2,10 +2,13 @@ import numpy as np
 from pydantic import PositiveFloat, model_validator
 
 from hpcreader.core.errors import ConfigError
-from hpcreader.core.fields import Fields
+from hpcreader.core.fields import Fields, Sample
 from hpcreader.transforms.affine import UNIT, Affine, Coefficients
 from hpcreader.transforms.base import Numbers
 from hpcreader.transforms.targets import Targets, Values, along_channels
+
+#: Far above what noise makes of 0..1, and far below the brightest pixel of nearly any image of 0..255.
+UNSCALED = 16
 
 
 class Normalize(Affine):
@@ -30,6 +33,11 @@ class Normalize(Affine):
 
     def output(self, fields: Fields, on: Targets) -> Fields:
         for name, values in zip(on.names, on.values, strict=True):
+            if fields[name].dtype.kind in "iu" and not values.peak and self._expects_unit_scale():
+                raise ConfigError(
+                    f'field "{name}" is {fields[name].dtype}, which has no set white, but the means and stddevs are '
+                    "0..1: state `max_value`, such as 255, or 1 to take the numbers as they are"
+                )
             if self.max_value or not values.peak:
                 continue
             peak = 1 if values.whole else values.peak
@@ -39,3 +47,16 @@ class Normalize(Affine):
             if peak >= 255 and 0 < max(self.means) <= 1:
                 raise ConfigError(f'field "{name}" is 0..{peak:g} here, but the means are 0..1: state `max_value`')
         return super().output(fields, on)
+
+    def apply(self, sample: Sample, on: Targets, draws: np.ndarray) -> Sample:
+        for name, values in zip(on.names, on.values, strict=True):
+            unsure = values.was_pixels and not values.peak and self._expects_unit_scale()
+            if unsure and (top := sample[name].max(initial=0)) > UNSCALED:
+                raise ConfigError(
+                    f'a `call` left field "{name}" as floats up to {top:g}, but the means and stddevs are 0..1: '
+                    "state `max_value`, such as 255, or 1 to take the numbers as they are"
+                )
+        return super().apply(sample, on, draws)
+
+    def _expects_unit_scale(self) -> bool:
+        return not self.max_value and max(*map(abs, self.means), *self.stddevs) <= UNIT

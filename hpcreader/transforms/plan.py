@@ -1,7 +1,7 @@
 """A pipeline's transforms, bound to the fields that they will meet."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -36,15 +36,16 @@ class Plan:
         """Run `steps[start:stop]`. `draws[k]` belongs to the k-th random step. The result may be views of `sample`."""
         values = dict(self.values)
         for step in self.steps[start:stop]:
+            before = sample
             try:
                 on = step.on or bind(step.transform, self._fields_of(sample), values)[0]
                 sample = step.transform.apply(sample, on, NO_DRAWS if step.slot is None else draws[step.slot])
             except ReaderError as error:
                 raise type(error)(f"{step.where}: {error}") from error
-            if isinstance(step.transform, Call):  # of what was known, only the order of the channels is assumed to last
+            if isinstance(step.transform, Call):
+                known = {name: Values.of(was) for name, was in self._fields_of(before).items()} | values
                 values = {
-                    name: replace(Values.of(now), bgr=values.get(name, Values()).bgr)
-                    for name, now in self._fields_of(sample).items()
+                    name: known.get(name, Values()).after_call(now) for name, now in self._fields_of(sample).items()
                 }
         return sample
 

@@ -1,7 +1,7 @@
 """The fields that one step works on, and the moves that keep boxes on their pixels."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import EllipsisType
 
 import numpy as np
@@ -17,10 +17,15 @@ class Values:
     peak: float | None = None  # full brightness; None if they are not known to be pixels from 0 to some peak
     whole: bool = False  # the pixels are still integers
     bgr: bool = False
+    was_pixels: bool = False  # they had a peak before a `call`, which may or may not have scaled them
 
     @classmethod
     def of(cls, field: Field) -> "Values":
         return cls(float(np.iinfo(field.dtype).max), whole=True) if field.dtype in (np.uint8, np.uint16) else cls()
+
+    def after_call(self, field: Field) -> "Values":
+        """Of what was known, only the order of the channels is assumed to last."""
+        return replace(Values.of(field), bgr=self.bgr, was_pixels=self.was_pixels or self.peak is not None)
 
 
 @dataclass(frozen=True)

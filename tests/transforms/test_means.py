@@ -95,3 +95,17 @@ def test_values_that_are_not_pixels_are_normalized_as_they_are():
     for array, more in ((IMAGE.astype(np.int16), {}), (IMAGE, {"max_value": 1}), (IMAGE[:, 0, 0].astype(float), {})):
         ours = run(array, ("normalize", {"means": 100, "stddevs": 50} | more), kind="array")
         np.testing.assert_allclose(ours, (array - 100.0) / 50, atol=1e-6)
+
+
+def test_pixels_whose_type_does_not_tell_their_scale_need_max_value():
+    unit = {"means": 0.5, "stddevs": 0.25}
+    to_float = ("call", {"function": lambda sample, rng: {"data": sample["data"].astype("float32")}})
+    for array, before in (
+        (IMAGE.astype(np.int16), []),
+        (IMAGE, [to_float]),
+        (IMAGE, [to_float, "bgr", to_float, "bgr"]),
+    ):
+        with pytest.raises(ConfigError, match="state `max_value`"):
+            run(array, *before, ("normalize", unit))
+        ours = run(array, *before, ("normalize", unit | {"max_value": 255}))
+        np.testing.assert_allclose(ours, (IMAGE / 255 - 0.5) / 0.25, atol=1e-6)
