@@ -12,6 +12,7 @@ from itertools import accumulate
 import numpy as np
 
 from hpcreader.config import load_config
+from hpcreader.config.formats import FORMATS, holds_arrays
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, DataError, unknown
@@ -55,7 +56,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         sub.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override the config")
         sub.add_argument(
             "--reader",
-            choices=["image", "hdf5", "numpy", "video", "detection"],
+            choices=list(FORMATS),
             help="what a list is for (default: judged by its last line)",
         )
     parts = split.add_mutually_exclusive_group(required=True)
@@ -88,7 +89,7 @@ def _make(args: argparse.Namespace) -> None:
         raise ConfigError(f'one reader cannot read {examples}: choose with a glob, such as "{prefix}/**/*.jpg"')
     sample = args.sample or ("group" if args.groups else None)
     reader_name = next(iter(kinds)) or ("hdf5" if sample else "image")
-    if (reader_name in ("hdf5", "numpy")) != bool(sample):
+    if holds_arrays(reader_name) != bool(sample):
         raise ConfigError("--sample (row, file or group) is needed for HDF5 and NumPy files, and only for them")
     if args.groups and sample != "group":
         raise ConfigError("--groups is for --sample group")

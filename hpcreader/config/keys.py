@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from hpcreader.config.formats import FORMATS, METADATA, SCHEMAS
 from hpcreader.config.model import Config, DataStore, Reader, Section
 
 
@@ -22,9 +23,7 @@ class PerTrainer(Section):
 
 BATCH_SIZES = ("mini_batch_size", "batch_size_per_rank")
 SUBSETS = ("fraction_of_data_to_use", "absolute_sample_count")
-SCHEMAS = ("data_schema_filename", "experiment_schema_filename")
 TRANSFORMS = ("transforms", "validation_transforms")
-METADATA = "data_set_metadata_filename"
 LISTS = ("sample_list", "data_filename", "data_file_pattern")
 PATHS = ("sample_list", "data_filename", "data_filedir", "label_filename", "label_map_file", *SCHEMAS, METADATA)
 #: A reader may have one key of each group, and an override of one replaces the others.
@@ -35,14 +34,9 @@ STORE_KEYS = set(DataStore.model_fields)
 READER_KEYS = {*Reader.model_fields, *PerTrainer.model_fields, *SCHEMAS, METADATA} - {"where"}
 
 _FILES = {*LISTS, "data_filedir", "sample_list_per_trainer", "num_labels", "split_by"}
-_LABELS = {"label_filename", "label_prefix"}
-_OWN_KEYS = {
-    "image": _FILES | _LABELS,
-    "hdf5": _FILES | _LABELS | {"sample", "fields", "unpack", *SCHEMAS, METADATA},
-    "numpy": _FILES | _LABELS | {"sample", "fields"},
-    "video": _FILES | _LABELS | {"new_length", "frame_stride", "short_clip"},
-    "detection": _FILES | {"label_map_file"},
-    "dataset": set(),
-}
-#: For each kind of reader, the keys that only other kinds use.
-FOREIGN_KEYS = {name: set().union(*_OWN_KEYS.values()) - own for name, own in _OWN_KEYS.items()}
+
+
+def foreign_keys(name: str) -> set[str]:
+    """The keys that only other kinds of reader use. The reader "dataset", of `hpcreader.cache`, has no files."""
+    own = _FILES | FORMATS[name].keys if name in FORMATS else set()
+    return _FILES.union(*(kind.keys for kind in FORMATS.values())) - own

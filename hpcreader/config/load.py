@@ -76,9 +76,10 @@ def _compile(text: str, name: str, faults: Faults) -> Tree:
 
 
 def _build(written: Tree, trainer: int | None, faults: Faults) -> Config:
-    top = known_keys(written, keys.TOP_KEYS | {"data_reader"}, "data_reader", faults)
-    if "data_reader" in top:
-        faults.add(key_in(top, "data_reader"), '"data_reader" is inside itself')
+    if "data_reader" in written:
+        faults.add(key_in(written, "data_reader"), '"data_reader" is inside itself')
+        del written["data_reader"]
+    top = known_keys(written, keys.TOP_KEYS, "data_reader", faults)
     shared = validate(keys.Shared, top if "trainer" in top else top | {"trainer": trainer}, faults)
     for key, message in rivals_in(top):
         faults.add(key, message)

@@ -83,7 +83,7 @@ def _describe(value: Any) -> Any:
 
 
 class Reader(Section):
-    name: Literal["image", "hdf5", "numpy", "video", "detection", "dataset"]
+    name: str  # one of FORMATS, or "dataset"
     role: str = "train"
     where: str = ""  # "file:line", for messages
     shuffle: bool = False  # the loader makes it true for train

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from hpcreader.config import keys
 from hpcreader.config.field_specs import field_specs
+from hpcreader.config.formats import FORMATS
 from hpcreader.config.model import Reader
 from hpcreader.config.paths import resolve_path
 from hpcreader.config.transform_specs import transform_specs
@@ -65,19 +66,18 @@ def _compiled_fields(tree: Tree, faults: Faults) -> Tree:
 def _kind(tree: Tree, written: Tree, faults: Faults) -> str | None:
     name = str(tree.get("name", "")).lower()
     name = "image" if name == "imagenet" else name
-    if name in keys.FOREIGN_KEYS:
+    if name in FORMATS or name == "dataset":
         return name
-    known = keys.FOREIGN_KEYS.keys() - {"dataset"}
     if "name" in tree:
-        faults.add(key_in(tree, "name"), unknown("reader", str(tree["name"]), known))
+        faults.add(key_in(tree, "name"), unknown("reader", str(tree["name"]), FORMATS))
     else:
-        faults.add(written, f'the reader needs a "name": one of {", ".join(sorted(known))}')
+        faults.add(written, f'the reader needs a "name": one of {", ".join(sorted(FORMATS))}')
     return None
 
 
 def _contradictions(name: str, tree: Tree, top: Tree) -> Iterator[tuple[str | None, str]]:
     for key in tree:
-        if key in keys.FOREIGN_KEYS[name]:
+        if key in keys.foreign_keys(name):
             yield key, f'"{key}" has no meaning for the {name} reader: remove it'
     yield from rivals_in(tree)
     for first, second in (keys.SCHEMAS, reversed(keys.SCHEMAS)):

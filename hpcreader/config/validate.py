@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
+from hpcreader.config.keys import READER_KEYS, STORE_KEYS, TOP_KEYS
 from hpcreader.config.model import Section
 from hpcreader.config.tree import Faults, Text, Tree, key_in
 from hpcreader.core.errors import unknown
@@ -14,6 +15,7 @@ S = TypeVar("S", bound=Section)
 
 #: Keys whose values are words of ours, in any letter case.
 _WORDS = {"last_batch", "split_by", "sample", "short_clip", "exchange", "hold", "copies", "device", "dtype"}
+_HOMES = {'beside "reader"': TOP_KEYS, "in a reader": READER_KEYS, 'under "data_store"': STORE_KEYS}
 
 
 def known_keys(tree: object, known: Collection[str], what: str, faults: Faults, at: object = None) -> Tree:
@@ -23,7 +25,8 @@ def known_keys(tree: object, known: Collection[str], what: str, faults: Faults, 
         return {}
     for key in tree:
         if key not in known:
-            faults.add(key, unknown(f"{what} key", key, known))
+            homes = [home for home, own in _HOMES.items() if key in own] if known in _HOMES.values() else []
+            faults.add(key, f'"{key}" belongs {" or ".join(homes)}' if homes else unknown(f"{what} key", key, known))
     return {key: value for key, value in tree.items() if key in known and (value is not None or key == "split_seed")}
 
 

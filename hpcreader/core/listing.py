@@ -38,6 +38,7 @@ class Listing:
     first_frames: np.ndarray | None = None  # video, int64: `start` as written; -1 where the line has none
     first_use: np.ndarray | None = None  # video, int64: the first entry that names the same video
     annotations: Strings | None = None  # detection: each image's annotation file, as written
+    classes: dict[str, int] | None = None  # detection: the label map
     own_prefix: str | None = None  # the header's prefix line, as an absolute path, even if `prefix` replaces it
 
     def __len__(self) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hpcreader.cluster import Cluster
 from hpcreader.cluster.together import Progress, work_together
+from hpcreader.config.formats import holds_arrays
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, DataError, ListError, ReaderError
@@ -16,7 +17,7 @@ from hpcreader.core.meter import Meter
 from hpcreader.core.strings import Strings
 from hpcreader.job.files import MOST_FAULTS_SHOWN, describe_entry, explained
 from hpcreader.lists import read_labels, read_listing
-from hpcreader.sources import ARRAY_READERS, ArraySource, MediaSource, make_source
+from hpcreader.sources import ArraySource, MediaSource, make_source
 
 
 def build_catalog(reader: Reader) -> Catalog:
@@ -41,7 +42,7 @@ def index(
     meter: Meter,
     all_faults: bool = False,
 ) -> Catalog:
-    if source is None and reader.name in ARRAY_READERS:
+    if source is None and holds_arrays(reader.name):
         source = make_source(reader, listing)
     surveys = None
     if isinstance(source, ArraySource):

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from hpcreader.config.formats import holds_arrays
+from hpcreader.config.label_map import read_label_map
 from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError, ListError
 from hpcreader.core.listing import Listing, Members
@@ -18,8 +20,6 @@ from hpcreader.lists.members import parse_members
 from hpcreader.lists.names import plain_names, stale_fronts
 from hpcreader.lists.packed import join, release_scratch, without_prefix
 from hpcreader.lists.text import Lines, read_lines
-
-ARRAY_READERS = ("hdf5", "numpy")
 
 
 def read_listing(reader: Reader, matched: list[str] | None = None) -> Listing:
@@ -39,12 +39,12 @@ def read_listing(reader: Reader, matched: list[str] | None = None) -> Listing:
     else:
         raise config_error(reader, "the reader needs a sample_list, a data_filename or a data_file_pattern")
     release_scratch()
-    return listing
+    return replace(listing, classes=read_label_map(reader.label_map_file)) if reader.label_map_file else listing
 
 
 def _names_data_file(reader: Reader) -> bool:
     """Whether `data_filename` is the data itself."""
-    return reader.name in ARRAY_READERS and (reader.data_filename or "").lower().endswith(ARRAY_SUFFIXES)
+    return holds_arrays(reader.name) and (reader.data_filename or "").lower().endswith(ARRAY_SUFFIXES)
 
 
 def config_error(reader: Reader, message: str) -> ConfigError:
@@ -83,7 +83,7 @@ def _read_list(reader: Reader, path: str) -> Listing:
 def _parse(reader: Reader, lines: Lines, faults: Faults) -> Listing:
     if not len(lines):
         raise ListError(f"{lines.path}: the list is empty")
-    header = parse_header(lines, reader.name in ARRAY_READERS, faults)
+    header = parse_header(lines, holds_arrays(reader.name), faults)
     if header is None:
         return _without_header(reader, lines, faults)
     body = header.body
@@ -99,13 +99,13 @@ def _parse(reader: Reader, lines: Lines, faults: Faults) -> Listing:
         return replace(listing, entries=names, members=members, sample="group")
     entries = parse_entries(reader.name, body, faults)
     # LBANN ignores whatever follows a name here, so it is a label only where it can be nothing else.
-    labelled = entries.labelled.any() and not entries.surplus and reader.name not in ARRAY_READERS
+    labelled = entries.labelled.any() and not entries.surplus and not holds_arrays(reader.name)
     return _with_entries(reader, listing, entries, body, bool(labelled), faults)
 
 
 def _without_header(reader: Reader, lines: Lines, faults: Faults) -> Listing:
     words = len(lines.starts)
-    if reader.name in ARRAY_READERS and words > len(lines) and is_data_file(lines, np.arange(words)).all():
+    if holds_arrays(reader.name) and words > len(lines) and is_data_file(lines, np.arange(words)).all():
         lines = lines.word_by_word()  # Caffe and LBANN take several paths on a line
     entries = parse_entries(reader.name, lines, faults)
     prefix = os.path.abspath(reader.data_filedir or os.path.dirname(lines.path))

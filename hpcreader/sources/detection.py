@@ -6,7 +6,6 @@ import re
 import numpy as np
 from PIL import ExifTags, Image
 
-from hpcreader.config.label_map import read_label_map
 from hpcreader.config.model import Reader
 from hpcreader.core.errors import DamagedSample, DataError, unknown
 from hpcreader.core.fields import Field, Sample
@@ -33,7 +32,7 @@ class DetectionSource(MediaSource):
 
     def __init__(self, reader: Reader, listing: Listing) -> None:
         super().__init__(reader, listing)
-        self._labels = read_label_map(reader.label_map_file) if reader.label_map_file else {}
+        self._labels = listing.classes or {}
 
     def load(self, entry: int) -> Sample:
         assert self.listing.annotations is not None

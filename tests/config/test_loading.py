@@ -335,3 +335,12 @@ def test_the_reference_has_every_key_and_its_examples_load(write):
     assert {key for key in every if f"`{key}`" not in page} == set()
     examples = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
     assert examples and all(load_config(write("a.yaml", example)).reader for example in examples)
+
+
+def test_a_key_in_the_wrong_section_is_told_its_place(faults_of):
+    reader = {"name": "image", "sample_list": "a.txt", "seed": 1}
+    assert faults_of({"mini_batch_size": 2, "split_seed": 1, "max_mem": "1G", "reader": [reader]}) == [
+        'config: "split_seed" belongs in a reader',
+        'config: "max_mem" belongs under "data_store"',
+        'config: "seed" belongs beside "reader"',
+    ]

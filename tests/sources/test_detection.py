@@ -12,8 +12,7 @@ import hpcreader
 from hpcreader.config.label_map import read_label_map
 from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
-from hpcreader.core.listing import Listing
-from hpcreader.core.strings import Strings
+from hpcreader.lists import read_listing
 from hpcreader.sources import annotations
 from hpcreader.sources.detection import DetectionSource
 
@@ -61,10 +60,10 @@ def read(tmp_path_factory):
         (image or Image.new("RGB", (80, 60))).save(folder / "image.png", exif=exif)
         if annotation is not None:
             (folder / name).write_bytes(annotation if isinstance(annotation, bytes) else annotation.encode())
-        names = Strings.of(["image.png"])
-        listing = Listing("list.txt", str(folder), names, np.ones(1, np.uint32), annotations=Strings.of([name]))
-        reader = Reader(name="detection", **{"label_map_file": str(folder / "map.prototxt")} | config)
-        source = DetectionSource(reader, listing)
+        (folder / "list.txt").write_text(f"image.png {name}")
+        files = {"data_filename": str(folder / "list.txt"), "label_map_file": str(folder / "map.prototxt")}
+        reader = Reader(name="detection", **files | config)
+        source = DetectionSource(reader, read_listing(reader))
         sample = source.extract(source.load(0), 0, None)
         assert {name: array.dtype for name, array in sample.items()} == {n: f.dtype for n, f in source.fields.items()}
         return sample
@@ -222,6 +221,16 @@ def test_an_edit_gives_sound_boxes_or_a_message(read, text, data):
         assert "boxes" in str(error) or "annotation" in str(error)
     else:
         assert ((boxes >= 0) & (boxes <= [80, 60, 80, 60])).all() and (boxes[:, :2] <= boxes[:, 2:]).all()
+
+
+def test_only_the_rank_that_reads_the_list_opens_the_label_map(tmp_path):
+    Image.new("RGB", (80, 60)).save(tmp_path / "a.png")
+    for name, text in {"a.txt": "dog 1 2 30 40", "map": LABEL_MAP, "list": "a.png a.txt"}.items():
+        (tmp_path / name).write_text(text)
+    reader = Reader(name="detection", data_filename=str(tmp_path / "list"), label_map_file=str(tmp_path / "map"))
+    listing = read_listing(reader)
+    (tmp_path / "map").unlink()
+    assert DetectionSource(reader, listing).load(0)["label"].tolist() == [12]
 
 
 def test_the_voc_label_map(outside):
