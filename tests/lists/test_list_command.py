@@ -1,5 +1,7 @@
 import argparse
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -230,3 +232,11 @@ def test_rows_of_a_config_keep_their_labels_and_their_files_whole(read):
     assert read("o.txt", "numpy", starts=np.array([0, 3])).labels.tolist() == [5, 6, 7]
     with pytest.raises(ListError, match="only some rows"):
         run("write c.yaml --out p.txt --set absolute_sample_count=2")
+
+
+def test_names_are_printed_as_utf_8_whatever_the_locale(tmp_path):
+    (tmp_path / "a.jpg").touch()
+    command = [sys.executable, "-m", "hpcreader", "list", "make", ".", "--out", "猫.txt"]
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, cwd=tmp_path, env=ascii_only, capture_output=True, check=True, timeout=60)
+    assert done.stdout.decode().startswith("猫.txt: 1 ")
