@@ -22,6 +22,7 @@ class Hdf5Tree(Tree):
         self._top = top
         self._unpack = unpack
         self._objects: dict[str, object] = {}
+        self._children: dict[str, list[str] | None] = {}
         self._arrays: dict[str, Stored] = {}
 
     def open(self, path: str) -> object:
@@ -55,8 +56,10 @@ class Hdf5Tree(Tree):
         return list(map(decode, names))
 
     def children(self, path: str) -> list[str] | None:
-        names = self.names(path)
-        return names and [name for name in names if self._holds_data(join(path, name))]
+        if path not in self._children:
+            names = self.names(path)
+            self._children[path] = names and [name for name in names if self._holds_data(join(path, name))]
+        return self._children[path]
 
     def is_empty(self) -> bool:
         return not self.handle.get_num_objs()
