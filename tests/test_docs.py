@@ -2,11 +2,19 @@
 
 import re
 import shlex
+import sys
+import textwrap
+import types
 from pathlib import Path
 
+import numpy as np
 import pytest
+import yaml
 
+import hpcreader
 from hpcreader.cli import main
+from hpcreader.config import formats, load_config
+from hpcreader.transforms import Pipeline
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,6 +31,39 @@ def test_python_examples(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for block in blocks(page, "python"):
         exec(block, {})
+
+
+def module_of(name, code, monkeypatch):
+    module = types.ModuleType(name)
+    exec(code, vars(module))
+    monkeypatch.setitem(sys.modules, name, module)
+    return module
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if "```yaml" in page.read_text()], ids=lambda page: page.name)
+def test_yaml_examples(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    module_of("mypackage.augment", blocks("docs/transforms.md", "python")[0], monkeypatch)
+    for block in blocks(page, "yaml"):
+        if yaml.safe_load(block).keys().isdisjoint({"data_reader", "reader"}):  # only some keys of a reader
+            reader = textwrap.indent(f"name: hdf5\nsample_list: list.txt\n{block}", "    ")
+            block = f"mini_batch_size: 1\nreader:\n  -\n{reader}"
+        (tmp_path / "config.yaml").write_text(block)
+        for reader in load_config(tmp_path / "config.yaml").reader:
+            Pipeline(reader.transforms + (reader.validation_transforms or ()))
+
+
+def test_a_format_is_one_file_and_one_line(tmp_path, monkeypatch):
+    file, line = blocks("docs/arrays.md", "python")
+    module_of("hpcreader.sources.raw", file, monkeypatch)
+    monkeypatch.setitem(formats.FORMATS, "raw", eval(f"{{{line}}}", vars(formats))["raw"])
+    rows = np.arange(24, dtype="<f4").reshape(6, 4)
+    rows.tofile(tmp_path / "a.raw")
+    (tmp_path / "list.txt").write_text("a.raw\n")
+    reader = {"name": "raw", "sample_list": str(tmp_path / "list.txt"), "sample": "row"}
+    with hpcreader.open({"mini_batch_size": 6, "device": "cpu", "reader": [reader]}) as data:
+        (batch,) = data["train"]
+    np.testing.assert_array_equal(batch["data"], rows[batch.ids])
 
 
 def test_commands(monkeypatch):
