@@ -5,7 +5,7 @@ import mmap
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -13,6 +13,15 @@ import numpy as np
 HUGE_PAGE = 2**21
 SMALLEST_POOLED = 2**16  # malloc reuses smaller blocks well enough
 MOST_IDLE = 32  # so that a burst, such as a kept epoch that is let go, is given back
+SCRATCH_BYTES = 64 * 2**20  # of records that a thread holds on their way to somewhere else
+
+
+def scratch_rows(row_size: int) -> int:
+    return max(1, SCRATCH_BYTES // max(1, row_size))
+
+
+def spans(count: int, longest: int) -> Iterator[slice]:
+    return (slice(first, min(first + longest, count)) for first in range(0, count, longest))
 
 
 def fresh_bytes(size: int | tuple[int, ...]) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Data sets of arrays: in a table if every field's shape is fixed, else in a heap."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -8,19 +9,20 @@ import numpy as np
 
 from hpcreader.cluster.together import Task
 from hpcreader.config.model import Reader
-from hpcreader.core.buffers import BufferPool
+from hpcreader.core.buffers import BufferPool, scratch_rows, spans
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import Columns, Sample, row_sizes
 from hpcreader.core.meter import Meter
 from hpcreader.job.dataset import Dataset, Rank, RowsRead, Samples, Selection, all_rows
 from hpcreader.job.files import SLOW_SAMPLES_AT_ONCE
-from hpcreader.job.heaped import HeapedDataset
+from hpcreader.job.heaped import HeapedDataset, size_of
 from hpcreader.sources import ArraySource
 from hpcreader.store.bundle import Bundle
 from hpcreader.store.space import Space
 from hpcreader.store.table import Table
 
 EXTENT_BYTES = 32 * 2**20  # several Lustre stripes, and little enough to share out evenly
+READ_GROWTH = 8  # from one read of ragged rows to the next
 
 
 class ArrayDataset(Dataset):
@@ -29,9 +31,17 @@ class ArrayDataset(Dataset):
         self.source = source
         self._scratch = BufferPool()
 
+    def samples_at_once(self) -> int:
+        return max(self.rank.workers.count + 1, scratch_rows(self.record_size()))
+
     def close(self) -> None:
         self.source.close()
         self._scratch.clear()
+
+    def _end_preload(self) -> None:
+        """Its files and its large scratch blocks are of no more use."""
+        self.source.close()
+        self._scratch = BufferPool()
 
     def _read(self, ids: np.ndarray, meter: Meter) -> Columns:
         """Ascending, distinct samples from their files."""
@@ -67,7 +77,7 @@ class TableDataset(ArrayDataset):
         self.sample_size = self.record_size()
         if self.placement.replicated:
             self.table.replicate(self.rank.cluster)
-        self.source.close()
+        self._end_preload()
 
     def gather(self, ids: np.ndarray, bundle: Bundle, rows: np.ndarray | None, meter: Meter) -> None:
         """Fill these rows (None: all) with no Python for each sample in memory."""
@@ -108,9 +118,18 @@ class TableDataset(ArrayDataset):
         if len(not_held):
             # What is skipped, and every field's type, must be known before the first batch.
             if self.files.max_bad_samples or not self.catalog.exact:
-                self._read(not_held, meter)
+                for span in spans(len(not_held), scratch_rows(self.record_size())):
+                    self._read(not_held[span], meter)
             self.note_files(not_held)
         return len(extent)
+
+
+@dataclass
+class ReadSize:
+    """How many of an entry's rows to read at once. Sizes show only on reading, so it starts small."""
+
+    entry: int
+    rows: int = 1
 
 
 class RaggedDataset(ArrayDataset, HeapedDataset):
@@ -118,14 +137,16 @@ class RaggedDataset(ArrayDataset, HeapedDataset):
         return self.sample_size or sum(row_sizes(self.fields).values())
 
     def tasks(self) -> Iterator[Task]:
+        size = ReadSize(-1)
         for extent in self.placement.mine():
             ids = self.record_ids(extent)
-            for span, _, _ in self.files.runs(ids, max(SLOW_SAMPLES_AT_ONCE, self.catalog.grain)):
-                yield partial(self._load, extent[span], ids[span])
+            for span, entry, _ in self.files.runs(ids, max(SLOW_SAMPLES_AT_ONCE, self.catalog.grain)):
+                size = size if size.entry == entry else ReadSize(entry)
+                yield partial(self._load, extent[span], ids[span], size)
 
     def settle(self) -> None:
         super().settle()
-        self.source.close()
+        self._end_preload()
 
     def samples(
         self, ids: np.ndarray, clip_draws: np.ndarray | None, meter: Meter, rows_read: RowsRead = all_rows
@@ -142,14 +163,24 @@ class RaggedDataset(ArrayDataset, HeapedDataset):
         self.heap = None
         super().close()
 
-    def _load(self, slots: range, ids: np.ndarray) -> int:
-        columns = self._read(ids, self.rank.meter)
+    def _load(self, slots: range, ids: np.ndarray, size: ReadSize) -> int:
+        done = 0
+        while done < len(ids):
+            span = slice(done, done + size.rows)
+            largest = self._load_rows(slots[span], ids[span])
+            done, size.rows = span.stop, min(READ_GROWTH * size.rows, scratch_rows(largest))
+        return len(slots)
+
+    def _load_rows(self, slots: range, ids: np.ndarray) -> int:
+        """Returns the bytes of the largest."""
+        columns, largest = self._read(ids, self.rank.meter), 0
         for row, (slot, sample_id) in enumerate(zip(slots, ids.tolist(), strict=True)):
             if sample_id not in self.files.skipped:
                 sample = _row(columns, row)
                 self.saw(sample)
                 self.hold(slot, sample_id, sample)
-        return len(slots)
+                largest = max(largest, size_of(sample))
+        return largest
 
 
 def _row(columns: Columns, row: int) -> Sample:

@@ -41,6 +41,10 @@ def cache(dataset: Any, *, comm: "MPI.Intracomm | None" = None, **settings: Any)
     reader = {key: settings.pop(key) for key in (keys.READER_KEYS - keys.TOP_KEYS) & settings.keys()}
     config = settings | {"reader": [reader | {"name": "dataset"}], "data_store": store}
     data = start(config, comm, None, open_dataset)
-    for role in data.roles:
-        data[role].structure = lambda tensors: as_batch(sources[0].rebuild(tensors))
+    try:
+        for role in data.roles:
+            data[role].structure = lambda tensors: as_batch(sources[0].rebuild(tensors))
+    except ConfigError:  # the same on every rank, and the caller gets nothing to close
+        data.close()
+        raise
     return data[data.roles[0]]

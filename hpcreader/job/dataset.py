@@ -1,5 +1,6 @@
 """A data set owns a reader's catalog and what the store holds of it. Subclasses hold one kind of record each."""
 
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
@@ -101,8 +102,9 @@ class Dataset(ABC):
         return np.arange(slots.start, slots.stop) if records is None else records[slots.start : slots.stop]
 
     def place(self, replicated: bool) -> None:
-        """Deal the records to ranks, in equal numbers of whole chunks."""
-        cluster, grain = self.rank.cluster, self.catalog.grain
+        """Deal the records to ranks, in equal numbers of whole chunks, unless a chunk is more than a rank's share."""
+        cluster = self.rank.cluster
+        grain = min(self.catalog.grain, -(-self.count // cluster.size))
         rounds = -(-self.count // (self.longest_extent() * cluster.size))
         extent = -(-self.count // (rounds * cluster.size * grain)) * grain
         self.placement = Placement(self.count, extent, cluster.node_of, cluster.rank, replicated)
@@ -111,6 +113,10 @@ class Dataset(ABC):
         """These records will be read again, so remember what their files are like now."""
         for span, entry, _ in self.files.runs(ids):
             self.files.attempt(self.rank.meter, "read", ids[span], lambda e=entry: self.files.check_unchanged(e))  # type: ignore[misc]
+
+    def samples_at_once(self) -> int:
+        """How many to ask of `samples`, which may hold them all, however little of each the transforms keep."""
+        return sys.maxsize
 
     @abstractmethod
     def longest_extent(self) -> int:

@@ -1,11 +1,12 @@
 """A role's samples, made by the node that owns them: gathered, or taken one at a time through the transforms."""
 
 import traceback
+from collections.abc import Iterable
 from functools import partial
 
 import numpy as np
 
-from hpcreader.core.buffers import BufferPool
+from hpcreader.core.buffers import BufferPool, spans
 from hpcreader.core.errors import DataError, ReaderError
 from hpcreader.core.fields import Columns, Sample, row_sizes
 from hpcreader.core.meter import Meter
@@ -47,21 +48,35 @@ class RoleSupply:
             if labels is not None:
                 bundle.columns["label"][slice(None) if rows is None else rows] = labels[ids]
             return
+        rows = np.arange(len(ids)) if rows is None else rows
+        for span in spans(len(ids), self.dataset.samples_at_once()):
+            self._transform(epoch, ids[span], bundle, rows[span].tolist())
+        if self.plan.open_ended:  # before the columns can be packed for another node
+            self._check_keys(column[row] for column in bundle.columns.values() for row in rows.tolist())
 
+    def complete(self, columns: Columns) -> Columns:
+        """A whole window's columns, each in its final form."""
+        if not self.plan.open_ended or not columns:
+            columns = no_samples(self.plan.fields) | columns
+        if self.plan.open_ended:
+            self._check_keys(array for column in columns.values() for array in column)
+        return stack_agreeing(columns, self.plan.fields, self._pool) if self.stacks_late else columns
+
+    def _transform(self, epoch: int, ids: np.ndarray, bundle: Bundle, rows: list[int]) -> None:
+        labels = self.dataset.catalog.labels
         draws = self.order.draws(epoch, ids, self._pipeline.draw_counts)
         clip_draws = self.order.clip_draws(epoch, ids) if self._random_clips else None
 
         def rows_read(index: int, height: int, width: int) -> int:
-            return self.plan.rows_read([rows[index] for rows in draws], height, width)
+            return self.plan.rows_read([drawn[index] for drawn in draws], height, width)
 
         samples, id_list = self.dataset.samples(ids, clip_draws, self.meter, rows_read), ids.tolist()
-        row_list = range(len(ids)) if rows is None else rows.tolist()
 
         def transform(index: int, sample: Sample, steps_done: int) -> None:
             if labels is not None:
                 sample = sample | {"label": labels[id_list[index], ...]}
-            for name, array in self._apply(sample, [rows[index] for rows in draws], steps_done).items():
-                copy_into(bundle.room(row_list[index], name, array), array)
+            for name, array in self._apply(sample, [drawn[index] for drawn in draws], steps_done).items():
+                copy_into(bundle.room(rows[index], name, array), array)
 
         def make(index: int) -> None:
             work = partial(transform, index, *samples(index))
@@ -69,13 +84,9 @@ class RoleSupply:
 
         self.dataset.rank.workers.each(make, len(ids))
 
-    def complete(self, columns: Columns) -> Columns:
-        """A whole window's columns, each in its final form."""
-        if not self.plan.open_ended or not columns:
-            columns = no_samples(self.plan.fields) | columns
-        if self.plan.open_ended and any(item is None for column in columns.values() for item in column):
+    def _check_keys(self, arrays: Iterable[np.ndarray | None]) -> None:
+        if any(array is None for array in arrays):
             raise DataError(f'the "call" transform of role "{self.role}" must give every sample the same keys')
-        return stack_agreeing(columns, self.plan.fields, self._pool) if self.stacks_late else columns
 
     def _apply(self, sample: Sample, draws: list[np.ndarray], steps_done: int) -> Sample:
         try:

@@ -7,6 +7,7 @@ import numpy as np
 
 from hpcreader.cluster import Cluster
 from hpcreader.cluster.node_file import aligned_offsets
+from hpcreader.core.buffers import scratch_rows, spans
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.fields import Columns, Fields, row_sizes
 from hpcreader.core.log import size_text
@@ -24,7 +25,7 @@ class Table:
     """Making one is collective, and takes what it needs from `space`."""
 
     def __init__(self, fields: Fields, placement: Placement, cluster: Cluster, space: Space) -> None:
-        self._fields, self._placement, self._space = fields, placement, space
+        self._placement, self._space = placement, space
         self._sizes = row_sizes(fields)
         self.row_size = max(1, sum(self._sizes.values()))
         self.in_memory = min(placement.local_count, space.memory // self.row_size)
@@ -66,19 +67,10 @@ class Table:
             read(in_memory, {name: column[first : first + len(in_memory)] for name, column in self._columns.items()})
 
         to_spill = extent[len(in_memory) : max(0, self.spill_end - first)]
-        if to_spill:
-            columns: dict[str, Any] = {
-                name: np.empty((len(to_spill), *column.shape[1:]), column.dtype)
-                for name, column in self._columns.items()
-            }
-            read(to_spill, columns)
-            row = first + len(in_memory) - self.in_memory
-            try:
-                for name, size in self._sizes.items():
-                    self._spill.write(self._spill_starts[name] + row * size, columns[name])
-            except OSError as error:
-                self._space.warn_disk_full(error.strerror)
+        for span in spans(len(to_spill), scratch_rows(self.row_size)):
+            if not self._spill_records(to_spill[span], read):
                 return extent[len(in_memory) :]
+        if to_spill:
             self._spilled[first // self._placement.extent] = True
         return extent[len(in_memory) + len(to_spill) :]
 
@@ -105,6 +97,21 @@ class Table:
         with meter.stage("spill", lambda: f"reading the spill file under {self._space.spill_dir}"):
             self._read_spill(local[spilled] - self.in_memory, bundle, rows[spilled])
         return np.flatnonzero(~(in_memory | spilled))
+
+    def _spill_records(self, slots: range, read: Callable[[range, Columns], None]) -> bool:
+        """Whether the disk had room."""
+        columns: dict[str, Any] = {
+            name: np.empty((len(slots), *column.shape[1:]), column.dtype) for name, column in self._columns.items()
+        }
+        read(slots, columns)
+        row = int(self._placement.local(np.array(slots.start))) - self.in_memory
+        try:
+            for name, size in self._sizes.items():
+                self._spill.write(self._spill_starts[name] + row * size, columns[name])
+        except OSError as error:
+            self._space.warn_disk_full(error.strerror)
+            return False
+        return True
 
     def _take(self, local: np.ndarray, bundle: Bundle, rows: np.ndarray | None, workers: Workers) -> None:
         if not len(local):

@@ -1,6 +1,7 @@
 """hpcreader.cache, against DataLoader's own batches."""
 
 import random
+import threading
 from collections import namedtuple
 
 import numpy as np
@@ -100,3 +101,10 @@ def test_ranks_share_the_reading():
     assert all(1000 <= reads < 1100 for reads, _ in results)
     assert all(x == y for _, pairs in results for x, y in pairs)
     assert sorted(i for _, pairs in results for _, y in pairs for i in y) == list(range(2000))
+
+
+def test_a_refused_batch_size_leaves_nothing_open():
+    before = set(threading.enumerate())
+    with pytest.raises(hpcreader.ConfigError, match="fewer than one batch"):
+        hpcreader.cache(Items(lambda i: i), mini_batch_size=64, last_batch="drop", device="cpu")
+    assert set(threading.enumerate()) <= before
