@@ -1,5 +1,6 @@
 """Deciding where everything will live, and reading it there."""
 
+import gc
 from collections.abc import Sequence
 from functools import partial
 
@@ -30,24 +31,34 @@ class Restart(ReaderError):
 
 
 def preload(datasets: list[Dataset], settings: DataStore, rank: Rank) -> Space:
-    """Collective. In the rare job whose samples prove wider than indexing could see, the data sets are replaced."""
+    """Collective. In the rare job whose samples prove wider or larger than was foreseen, the data sets are replaced."""
+    cluster = rank.cluster
+    replicate = settings.copies == "node" and cluster.nodes > 1
     while True:
+        wider: dict[str, Fields] = {}
         try:
-            return _preload(datasets, settings, rank)
+            space = _preload(datasets, settings, replicate, rank)
         except Restart as restart:
-            for k, dataset in enumerate(datasets):
-                wider = restart.fields if dataset.reader.role == restart.role else None
-                datasets[k] = rank.cluster.agree(partial(remade, dataset, wider))
+            wider[restart.role] = restart.fields
+        else:
+            if not any(map(_copies_overflowed, datasets)):
+                return space
+            replicate = False
+            if cluster.rank == 0:
+                log.warning(f'"copies: node" needs more than the {size_text(space.limit)} of a node: keeping one copy')
+        datasets[:] = [cluster.agree(partial(remade, d, wider.get(d.reader.role))) for d in datasets]
+        gc.collect()  # a fault's frames keep the old store in a cycle, and it must go before free memory is measured
+        cluster.barrier()
 
 
-def _preload(datasets: Sequence[Dataset], settings: DataStore, rank: Rank) -> Space:
+def _preload(datasets: Sequence[Dataset], settings: DataStore, replicate: bool, rank: Rank) -> Space:
     cluster, space = rank.cluster, Space(rank.cluster, settings)
     media = [dataset for dataset in datasets if isinstance(dataset, MediaDataset)]
     for dataset in datasets:
         dataset.place(replicated=False)
     for dataset in media:
         dataset.probe()
-    if settings.copies == "node" and cluster.nodes > 1:
+    if replicate:
         _replicate_if_it_fits(datasets, space, rank)
 
     for dataset in datasets:
@@ -93,6 +104,11 @@ def _replicate_if_it_fits(datasets: Sequence[Dataset], space: Space, rank: Rank)
         log.warning(
             f'"copies: node" needs {size_text(need)} a node, but the store has {size_text(least)}: keeping one copy'
         )
+
+
+def _copies_overflowed(dataset: Dataset) -> bool:
+    """Sizes that vary are known only after reading. Every node has the same records, so all ranks agree."""
+    return dataset.placement.replicated and dataset.usage()["in_memory"] + len(dataset.files.skipped) < dataset.count
 
 
 def _choose_forms(media: Sequence[MediaDataset], hold: str, arenas: Arenas, rank: Rank) -> None:

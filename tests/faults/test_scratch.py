@@ -1,6 +1,8 @@
 """Memory outside the store stays bounded, however large the rows and the chunks are."""
 
+import gc
 import tracemalloc
+from pathlib import Path
 
 import h5py
 import made
@@ -70,3 +72,40 @@ def held(config):
 def test_chunks_that_span_the_data_are_shared_among_nodes(tmp_path):
     reader = made.hdf5_rows(tmp_path, counts=[100], chunks=(100, 1), compression="gzip")
     assert on_ranks(held, made.config(reader), ranks=2, nodes=2).results == [50, 50]
+
+
+class WiderAtTheEnd:
+    def __len__(self):
+        return 1000
+
+    def __getitem__(self, index):
+        return np.zeros(4096, np.float32 if index == 998 else np.float16)
+
+
+def shared_bytes():
+    paths = [path for path in Path("/proc/self/fd").iterdir() if "memfd:hpcreader" in str(path.resolve())]
+    return sum(path.stat().st_size for path in paths)
+
+
+def test_a_restarted_preload_gives_back_its_first_store():
+    gc.collect()
+    gc.disable()
+    try:
+        before = shared_bytes()
+        with hpcreader.cache(WiderAtTheEnd(), mini_batch_size=10, device="cpu"):
+            assert shared_bytes() - before < 1.1 * 1000 * 4096 * 4
+    finally:
+        gc.enable()
+
+
+def ragged_copies():
+    dataset = [(np.full(1000 + i, i, np.int32), i) for i in range(100)]
+    with hpcreader.cache(dataset, mini_batch_size=10, device="cpu", copies="node", max_mem=300_000) as train:
+        assert all(np.array_equal(x, dataset[i][0]) for xs, ids in train for x, i in zip(xs, ids, strict=True))
+        return train.stats()["read_again"]
+
+
+def test_ragged_samples_too_large_for_a_copy_a_node_are_still_held():
+    outcome = on_ranks(ragged_copies, ranks=2, nodes=2)
+    assert outcome.results == [0, 0]
+    assert outcome.err.count("keeping one copy") == 1
