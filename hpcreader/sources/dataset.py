@@ -62,7 +62,11 @@ class DatasetSource(ArraySource):
         """Columns in the items' own structure, as DataLoader's default collation gives it."""
 
         def column(name: str, leaf: Any) -> Any:
-            return [bytes(text.tolist()).decode() for text in columns[name]] if isinstance(leaf, str) else columns[name]
+            values = columns[name]
+            if isinstance(leaf, str | bytes):
+                texts = [text.numpy(force=True).tobytes() for text in values]
+                return [text.decode() for text in texts] if isinstance(leaf, str) else texts
+            return list(values.unbind(1)) if isinstance(leaf, list) and not isinstance(values, list) else values
 
         return _map_leaves(column, self._first)
 
@@ -86,16 +90,25 @@ class DatasetSource(ArraySource):
 def _map_leaves(function: Callable[[str, Any], Any], value: Any, path: tuple = ()) -> Any:
     if isinstance(value, Mapping):
         return {key: _map_leaves(function, item, (*path, key)) for key, item in value.items()}
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list) and not (path and _is_list_of_numbers(value)):
         items = [_map_leaves(function, item, (*path, place)) for place, item in enumerate(value)]
         return type(value)(*items) if hasattr(value, "_fields") else items
     # An item, or its first part, is "data", which is where transforms look by default.
     return function("data" if path in ((), (0,)) else "/".join(map(str, path)), value)
 
 
+def _is_list_of_numbers(value: tuple | list) -> bool:
+    """Such as token ids, which are one field however many they are."""
+    return isinstance(value, list) and set(map(type, value)) in (set(), {bool}, {int}, {float})
+
+
 def _array(name: str, leaf: Any) -> np.ndarray:
-    if isinstance(leaf, str):
-        return np.frombuffer(leaf.encode(), np.uint8)
+    if isinstance(leaf, str | bytes):
+        return np.frombuffer(leaf.encode() if isinstance(leaf, str) else leaf, np.uint8)
+    if isinstance(leaf, list) and not leaf:
+        return np.empty(0, bool)  # which widens to the type of any other item's numbers
+    if hasattr(leaf, "getbands"):  # a Pillow image, to (C, H, W) as the transforms expect
+        leaf = np.atleast_3d(np.asarray(leaf)).transpose(2, 0, 1)
     try:
         array = leaf.numpy(force=True) if hasattr(leaf, "detach") else np.asarray(leaf)
     except TypeError as error:

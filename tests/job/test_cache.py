@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 import torch
 from launching import on_ranks
+from PIL import Image
 from torch.utils.data import DataLoader, TensorDataset
+from torchvision.transforms.functional import hflip, pil_to_tensor
 
 import hpcreader
 
@@ -46,8 +48,9 @@ def plain(value):
         lambda i: [Pair(np.float32(i), torch.tensor([i, i])), "same"],
         lambda i: Pair(i, i + 0.5),
         lambda i: torch.tensor([i, -i]),
+        lambda i: (list(range(i, i + 5)), [i, 0.5], b"\0\xff" * i),
     ],
-    ids=["tuple", "nested dict", "nested list", "named tuple", "bare tensor"],
+    ids=["tuple", "nested dict", "nested list", "named tuple", "bare tensor", "lists and bytes"],
 )
 def test_batches_have_dataloaders_structure_and_values(item):
     dataset = Items(item)
@@ -67,6 +70,22 @@ def test_an_item_of_another_shape_makes_a_list():
     with hpcreader.cache(dataset, mini_batch_size=100, device="cpu") as train:
         lengths = {int(i): len(x) for xs, labels in train for x, i in zip(xs, labels, strict=True)}
     assert lengths == dict.fromkeys(range(1000), 2) | {501: 3}
+
+
+def test_lists_of_varying_length_give_a_tensor_for_each_item():
+    with hpcreader.cache(Items(lambda i: (list(range(i)), i)), mini_batch_size=21, device="cpu") as train:
+        [(tokens, lengths)] = train
+    assert [row.tolist() for row in tokens] == [list(range(length)) for length in lengths]
+    assert {row.dtype for row in tokens} == {torch.int64}
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_pillow_image_is_flipped_left_to_right(mode):
+    image = Image.fromarray(np.arange(60, dtype=np.uint8).reshape(4, 5, 3)).convert(mode)
+    flip = [{"horizontal_flip": {"p": 1}}]
+    with hpcreader.cache(Items(lambda i: (image, i)), mini_batch_size=21, transforms=flip, device="cpu") as train:
+        [(images, _)] = train
+    assert torch.equal(images[0], pil_to_tensor(hflip(image)))
 
 
 def test_random_augmentation_is_refused():
