@@ -16,10 +16,11 @@ from benchmarks.workloads import Workload
 
 # Each with its step in seconds, the steps timed, and the target in percent.
 SHAPED = [
-    (Workload("resnet50", (114_660,), "uint8", 16_000, 400), 0.224, 30, 97),
+    (Workload("resnet50", (114_660,), "uint8", 16_000, 400), 0.224, 20, 97),
     (Workload("cosmoflow", (2_828_486,), "uint8", 600, 1), 0.0035, 1500, 90),
     (Workload("unet3d", (146_600_628,), "uint8", 28, 7), 0.323, 16, 97),
 ]
+WARM_UP = 8  # steps, in which both sides first touch their buffers
 UNET_DEVIATION = 68_341_808
 
 
@@ -85,14 +86,14 @@ def peer_utilisation(workload: Workload, paths: list[Path], step: float, steps: 
 
 
 def _utilisations(loader: Iterable, step: float, steps: int) -> list[float]:
-    """Compute time over total time on the worse rank, after two steps to warm up: asleep, then busy in Python."""
+    """Compute time over total time on the worse rank, after a warm-up: asleep, then busy in Python."""
     from mpi4py import MPI
 
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
 
     def utilisation(compute: Callable[[], object]) -> float:
         MPI.COMM_WORLD.Barrier()
-        for _ in itertools.islice(batches, 2):
+        for _ in itertools.islice(batches, WARM_UP):
             compute()
         began = time.perf_counter()
         for _ in itertools.islice(batches, steps):

@@ -103,8 +103,9 @@ def check(folder, paths):
 
 
 def time_ours(folder, hold, to_float, epochs):
+    open_config = hpcreader.open  # imports are not timed, as torchvision's are not
     start = time.perf_counter()
-    with hpcreader.open(config(folder, hold, AUGMENT + NORMALIZE * to_float)) as data:
+    with open_config(config(folder, hold, AUGMENT + NORMALIZE * to_float)) as data:
         train = data["train"]
         return time_epochs(lambda: train, epochs, start), describe(train.stats()["store"])
 

@@ -40,10 +40,11 @@ class Arena:
             if len(record) > self.room:
                 return None
             offset, self.used = self.start + self.used, self.used + len(record)
-            if self._in_memory and self._reserved < self.used > HUGE_PAGE:  # a few at a time, to get huge ones
-                stop = min(self.used + 2 * HUGE_PAGE, self.region_size)
-                self.file.reserve(self.start + self._reserved, stop - self._reserved)
-                self._reserved = stop
+            first = self._reserved
+            if self._in_memory and self.used > HUGE_PAGE and self.used + HUGE_PAGE > first:
+                self._reserved = min(self.used + 3 * HUGE_PAGE, self.region_size)  # ahead of need, to get huge pages
+            claimed = self._reserved - first
+        self.file.reserve(self.start + first, claimed)
         self.file.write(offset, record)
         return offset
 
