@@ -19,8 +19,8 @@ from benchmarks import array_peers, workloads
 from benchmarks.report import Row
 from benchmarks.workloads import Workload, drain
 from hpcreader.order import Order, Planner, Steps
-from hpcreader.store.exchange import rows_by_node
 from hpcreader.store.placement import Placement
+from hpcreader.store.remote import rows_by_node
 
 MIB = 2**20
 SMALL = workloads.SMALL

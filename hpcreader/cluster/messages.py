@@ -1,6 +1,6 @@
 """Byte messages of any size, in pieces that an MPI without large counts can carry."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -68,7 +68,7 @@ class Receiving:
         return self._pieces[0][: self._status.count] if len(self._pieces) == 1 else np.concatenate(self._pieces)
 
 
-def until_done(transfers: list[Sending | Receiving]) -> Iterator[bool]:
+def until_done(transfers: "list[Sending | Receiving | AllGathering]") -> Generator[bool, None, None]:
     """Yields each time that some are still under way."""
     while transfers := [transfer for transfer in transfers if not transfer.done()]:
         yield True

@@ -31,7 +31,7 @@ class Pace:
         self._polled = time.thread_time()
 
 
-def wait_until(done: Callable[[], object], transferring: bool = False) -> None:
+def wait_until(done: Callable[[], object]) -> None:
     pace = Pace()
     while not done():
-        pace.pause(transferring)
+        pace.pause()

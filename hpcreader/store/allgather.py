@@ -7,28 +7,28 @@ import numpy as np
 
 from hpcreader.cluster import Cluster
 from hpcreader.cluster.departure import longest_wait
-from hpcreader.cluster.messages import AllGathering
-from hpcreader.cluster.waiting import wait_until
+from hpcreader.cluster.messages import AllGathering, until_done
 from hpcreader.cluster.watchdog import Watchdog
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.fields import Columns
 from hpcreader.core.log import log
 from hpcreader.store import wire
-from hpcreader.store.exchange import Exchange, Supply, rows_by_node
+from hpcreader.store.errands import Errand
+from hpcreader.store.exchange import Supply
+from hpcreader.store.remote import RemoteExchange, rows_by_node
 
 CLOSING = -1
-WANTS, SAMPLES = range(2)  # tags
 LOCK_STEP = (
     'with "exchange: allgather" every rank must read the same roles and leave each at the same step. To validate on '
     'one rank, or break at different steps, use "exchange: direct", which needs MPI_THREAD_MULTIPLE'
 )
 
 
-class Allgather(Exchange):
+class Allgather(RemoteExchange):
     """Ranks form lanes that each have a rank of every node, so a node receives a window once, spread over its ranks.
 
-    One thread makes all the calls, in the order that the consumer asked for windows. Each window begins with the ranks
+    Windows are numbered in the order that the consumer asked for them. Each begins with the ranks
     comparing what they think it is, so ranks that fall out of step get an error and never each other's data.
     """
 
@@ -50,27 +50,23 @@ class Allgather(Exchange):
         self._broken: ClusterError | None = None
         self._warned = False
 
-    def _fetch(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Columns:
-        supply = self.supplies[role]
+    def _exchange(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Errand[Columns]:
+        supply, tag = self.supplies[role], next(self._tags)
         with supply.meter.stage("plan"):
             owners = supply.owners(ids)
             rows_of = rows_by_node(owners)
             own_rows = rows_of.pop(self._node, None)
-        with supply.meter.stage("exchange"):
-            wants = self._meet(role, epoch, start, ids[owners != self._node])
+        wants = yield from self._timed(supply, self._meet(tag, role, epoch, start, ids[owners != self._node]))
         asked = np.concatenate(wants)
         asked_of = supply.owners(asked)
 
         counts = np.bincount(asked_of, minlength=len(self._answerers)).tolist()
         at_most = {member: wire.most_bytes(supply.fields, counts[node]) for node, member in self._answerers.items()}
-        gathering = AllGathering(self._comm, SAMPLES, self._messages.empty, at_most)
+        gathering = AllGathering(self._comm, tag + 1, self._messages.empty, at_most)
         answers = self._answerers[self._node] == self._comm.rank
         gathering.send(self._answer(supply, epoch, asked[(asked_of == self._node) & answers]))
-        try:
-            bundle = self._own_part(supply, epoch, ids, own_rows, pool)
-        finally:  # the others wait for this rank's part, whatever befell its own
-            with supply.meter.stage("exchange"):
-                wait_until(gathering.done, transferring=True)
+        yield from self._timed(supply, until_done([gathering]))
+        bundle = self._own_part(supply, epoch, ids, own_rows, pool)
         messages = {member: self._counted(supply, message) for member, message in gathering.messages().items()}
 
         before_mine = np.bincount(asked_of[: sum(map(len, wants[: self._comm.rank]))], minlength=len(counts))
@@ -82,33 +78,34 @@ class Allgather(Exchange):
         return bundle.columns
 
     def finish(self) -> None:
-        try:
-            self._worker.submit(self._meet, CLOSING, 0, 0, np.empty(0, np.int64)).result()
-        finally:
-            super().finish()
+        self._errands.submit(self._say_closing()).result()
+        super().finish()
 
-    def _meet(self, role: int, epoch: int, start: int, wanted: np.ndarray) -> list[np.ndarray]:
+    def _say_closing(self) -> Errand[None]:
+        yield from self._meet(next(self._tags), CLOSING, 0, 0, np.empty(0, np.int64))
+
+    def _meet(self, tag: int, role: int, epoch: int, start: int, wanted: np.ndarray) -> Errand[list[np.ndarray]]:
         """The ids that each member of the lane wants, once all are known to be at the same window."""
         if self._broken:
             raise self._broken
         first_use = role not in self._roles_begun and self._rank == 0
         self._roles_begun.add(role)
         mine, began = np.concatenate([[role, epoch, start], wanted]), time.monotonic()
-        gathering = AllGathering(self._comm, WANTS, self._messages.empty, {})
+        gathering = AllGathering(self._comm, tag, self._messages.empty, {})
         gathering.send(mine)
 
-        def arrived() -> bool:
+        while not gathering.done():
+            if self._broken:  # by an earlier window, so this one may never be met
+                raise self._broken
             if time.monotonic() - began > self._timeout:
                 self._overdue(mine, alone=first_use and not gathering.heard_any())
-            return gathering.done()
-
-        wait_until(arrived)
+            yield False
         received = gathering.messages()
         everyones = [received.get(member, mine).view(np.int64) for member in range(self._comm.size)]
         for member, theirs in enumerate(everyones):
             if theirs[:3].tolist() != everyones[0][:3].tolist():
                 doings = (f"rank {self._ranks[k]} {self._doing(everyones[k])}" for k in (0, member))
-                self._broken = ClusterError(f"{', but '.join(doings)}: {LOCK_STEP}")
+                self._broken = self._broken or ClusterError(f"{', but '.join(doings)}: {LOCK_STEP}")
                 raise self._broken
         return [theirs[3:] for theirs in everyones]
 

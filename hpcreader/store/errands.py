@@ -1,0 +1,77 @@
+"""One thread that takes turns at all the work that waits for the network. Several would poll against each other."""
+
+import threading
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import TypeVar
+
+from hpcreader.cluster.failing import end_job_on_error
+from hpcreader.cluster.waiting import Pace
+
+T = TypeVar("T")
+
+#: Yields whenever it has to wait: True if bytes may be on their way, False if the peer may be far behind.
+Errand = Generator[bool, None, T]
+
+
+class Errands:
+    """Errands begin in the order given; with no thread, at once in the caller's. `look_out` is asked for more."""
+
+    def __init__(self, threaded: bool, look_out: Callable[[], Errand | None] = lambda: None) -> None:
+        self._look_out = look_out
+        self._inbox: SimpleQueue[Errand] = SimpleQueue()
+        self._active: list[Errand] = []
+        self._unfinished: set[Future] = set()
+        self._open = threaded
+        self._thread = threading.Thread(target=self._run_watched, name="hpcreader-exchange", daemon=True)
+        if threaded:
+            self._thread.start()
+
+    def submit(self, errand: Errand[T]) -> Future[T]:
+        future: Future[T] = Future()
+        self._unfinished.add(future)
+        self._inbox.put(self._settling(errand, future))
+        if not self._open:
+            self._run()
+        return future
+
+    def finish(self) -> None:
+        """Wait for all that was submitted."""
+        wait(self._unfinished.copy())
+
+    def close(self) -> None:
+        if self._open:
+            self._open = False
+            self._thread.join()
+
+    def _settling(self, errand: Errand[T], future: Future[T]) -> Errand[None]:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result((yield from errand))
+            except Exception as error:
+                future.set_exception(error)
+        self._unfinished.remove(future)
+
+    def _run_watched(self) -> None:
+        with end_job_on_error():
+            self._run()
+
+    def _run(self) -> None:
+        pace = Pace(self._sleep)
+        while self._open or self._active or not self._inbox.empty():
+            while not self._inbox.empty():
+                self._active.append(self._inbox.get())
+            if found := self._look_out():
+                self._active.append(found)
+            states = [next(errand, None) for errand in self._active]
+            self._active = [errand for errand, state in zip(self._active, states, strict=True) if state is not None]
+            if None in states:
+                pace.news()
+            else:
+                pace.pause(transferring=any(states))
+
+    def _sleep(self, seconds: float) -> None:
+        with suppress(Empty):
+            self._active.append(self._inbox.get(timeout=seconds))
