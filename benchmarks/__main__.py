@@ -10,6 +10,7 @@ from benchmarks.report import HEADER
 
 SUITES = [
     "arrays",
+    "sources",
     "hosts",
     "preload",
     "lists",

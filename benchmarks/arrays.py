@@ -3,22 +3,17 @@
 import importlib.util
 import mmap
 import os
-import re
-import statistics
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 import h5py
 import numpy as np
 import psutil
-import yaml
 
 import hpcreader
 from benchmarks import array_peers, workloads
 from benchmarks.report import Row
 from benchmarks.workloads import RANKS, Workload, drain, epochs_of, job_rate, side_by_side
-from tests.launching import launch
 
 # The last two were not used in tuning.
 GATHER_TARGETS = {
@@ -46,7 +41,13 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
         for against, theirs in rates.items():
             target = gather_target if against == LIMIT else PEER_TARGETS.get((name, against), 2)
             yield Row(name, ours, against, theirs, "samples/s", target)
-        yield Row(f"{name}, `hpcreader run`", _run_rate(workload, path), LIMIT, rates[LIMIT], "samples/s")
+        yield Row(
+            f"{name}, `hpcreader run`",
+            workloads.run_rate(workload.config(path), folder),
+            LIMIT,
+            rates[LIMIT],
+            "samples/s",
+        )
         if name in ("small", "volume"):
             ours, plain, early, late = workloads.on_ranks(preload_and_memory, workload, path)[0]
             yield Row(f"{name}, whole `open`", ours / MIB, "plain read into shared memory", plain / MIB, "MiB/s", 0.7)
@@ -94,12 +95,6 @@ def _gather_limit(whole: np.ndarray, data: hpcreader.Data, batch: int, epochs: i
         return epochs * steps.size
 
     return gather
-
-
-def _run_rate(workload: Workload, path: Path) -> float:
-    (config := path.with_suffix(".yaml")).write_text(yaml.safe_dump(workload.config(path)))
-    outcome = launch([sys.executable, "-m", "hpcreader", "run", config, "--epochs", 9], RANKS)
-    return statistics.median(float(rate.replace(",", "")) for rate in re.findall(r"([\d,]+) samples/s", outcome.out))
 
 
 def preload_and_memory(workload: Workload, path: Path) -> tuple[float, float, int, int]:

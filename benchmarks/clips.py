@@ -18,6 +18,7 @@ from torchvision.transforms import v2
 
 import hpcreader
 from benchmarks.report import Row
+from benchmarks.workloads import run_rate
 
 CORES = len(os.sched_getaffinity(0))
 BATCH = 16
@@ -157,7 +158,10 @@ def _our_rate(reader: dict, hold: str, count: int, files: list[Path]) -> tuple[f
     with hpcreader.open(_config(reader, hold)) as data:
         train = data["train"]
         rate, held = _rate(train.__iter__, count), train.stats()["store"]["memory"]
-    return rate, f"store {held / 1e6:,.0f} MB, files {sum(file.stat().st_size for file in files) / 1e6:,.0f} MB"
+    note = f"store {held / 1e6:,.0f} MB, files {sum(file.stat().st_size for file in files) / 1e6:,.0f} MB"
+    if hold == "decoded":
+        note += f"; `run`: {run_rate(_config(reader, hold), files[0].parent, ranks=1, epochs=5):,.0f}"
+    return rate, note
 
 
 def _rate(epoch: Callable[[], Iterable], count: int) -> float:

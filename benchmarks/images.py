@@ -18,6 +18,7 @@ from torchvision.transforms.v2 import functional
 import hpcreader
 from benchmarks.image_peers import BATCH, CORES, MEANS, PEERS, SIDE, STDDEVS
 from benchmarks.report import Row
+from benchmarks.workloads import run_rate
 
 PHOTOGRAPHS = {
     "sklearn.datasets.images": ["china.jpg", "flower.jpg"],
@@ -42,7 +43,8 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
         others = ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items() if name != best)
 
         seconds, store = alone(time_ours, folder, "decoded", to_float, epochs)
-        note = f"{store}; {len(paths):,} files of {kilobytes:.0f} kB; {others}"
+        by_command = run_rate(config(folder, "decoded", AUGMENT + NORMALIZE * to_float), folder, ranks=1, epochs=5)
+        note = f"{store}; {len(paths):,} files of {kilobytes:.0f} kB; `run`: {by_command:,.0f}; {others}"
         yield Row(
             f"images held decoded, to {output}",
             later_rate(seconds, len(paths)),

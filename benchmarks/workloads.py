@@ -1,7 +1,9 @@
 """Shuffled-array workloads, and how ranks are started and timed."""
 
 import math
+import re
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import yaml
 
 from tests import launching
 
@@ -63,6 +66,13 @@ VOLUME = Workload("volume", (4, 128, 128, 128), "int16", 128, 2)
 def on_ranks(function: Callable, *args: object, ranks: int | None = RANKS, **options: object) -> list:
     env = {"PYTHONPATH": str(ROOT)}
     return launching.on_ranks(function, *args, ranks=ranks, env=env, timeout=3000, **options).results
+
+
+def run_rate(config: dict, folder: Path, ranks: int = RANKS, epochs: int = 9) -> float:
+    """The median of the rates that `hpcreader run` prints."""
+    (path := folder / "run.yaml").write_text(yaml.safe_dump(config))
+    outcome = launching.launch([sys.executable, "-m", "hpcreader", "run", path, "--epochs", epochs], ranks)
+    return statistics.median(float(rate.replace(",", "")) for rate in re.findall(r"([\d,]+) samples/s", outcome.out))
 
 
 def job_rate(count_samples: Callable[[], int]) -> float:

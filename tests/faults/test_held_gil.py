@@ -28,12 +28,14 @@ def late_second_rank(config):
     second_ranks = world.Split(world.rank // 2)  # they are not their nodes' first, which send heartbeats
     with hpcreader.open(config) as data:
         time.sleep(1 if data.rank == 3 else 0)
-        second_ranks.allreduce(sum(len(batch.ids) for batch in data["train"]))
+        samples = sum(len(batch.ids) for batch in data["train"])
+        if data.rank >= 2:
+            second_ranks.allreduce(samples)
 
 
 def test_on_another_communicator_the_job_ends_and_says_why(tmp_path):
     config = made.config(made.hdf5_rows(tmp_path), stall_timeout=3)
     outcome = on_ranks(late_second_rank, config, ranks=4, nodes=2, check=False, timeout=90)
     assert outcome.status != 0
-    assert "rank 2 has been silent" in outcome.err
+    assert "rank 2 has been silent" in outcome.err, outcome.err
     assert "first allreduce()" in outcome.err
