@@ -2,6 +2,7 @@
 
 import os
 import resource
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from itertools import pairwise
@@ -11,6 +12,7 @@ import numpy as np
 from hpcreader.core.errors import DataError
 from hpcreader.sources.arrays.lru import Lru
 
+TRIAL_READS, CACHED_READ = 16, 8e-6  # seconds, at most, for a small read from the page cache
 SCRATCH = 8 << 20  # bytes handled at a time
 GAP = 8 << 10  # reading this many unwanted bytes costs about as much as another call
 FEW = 24  # so few reads are quicker made than planned
@@ -130,7 +132,12 @@ class DataFile(Bytes):
     def _fill(self, descriptor: _Descriptor, offsets: list[int], bounds: list[int], target: memoryview) -> None:
         """Fill `target[bounds[i]:bounds[i + 1]]` from `offsets[i]`."""
         number, preadv = descriptor.number, os.preadv
-        for offset, (start, stop) in zip(offsets, pairwise(bounds), strict=True):
+        began = time.perf_counter()
+        for done, (offset, (start, stop)) in enumerate(zip(offsets, pairwise(bounds), strict=True)):
+            if done == TRIAL_READS and time.perf_counter() - began > TRIAL_READS * CACHED_READ:
+                # The file is not all in the page cache, so let the disk work on the other reads at once.
+                for later, (first, last) in zip(offsets[done:], pairwise(bounds[done:]), strict=True):
+                    os.posix_fadvise(number, later, last - first, os.POSIX_FADV_WILLNEED)
             while start < stop:  # one call moves under 2 GiB
                 count = preadv(number, [target[start:stop]], offset)
                 if not count:
