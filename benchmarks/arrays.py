@@ -25,7 +25,7 @@ GATHER_TARGETS = {
     Workload("few", (1, 28, 28), "uint8", 6_000, 16): None,
 }
 LIMIT, FROM_FILE, IN_MEMORY = "gather limit", "DataLoader + h5py", "DataLoader, whole data set in each rank"
-BATCH_INDEXED = "the same, indexed a batch at a time"
+BATCH_INDEXED = "DataLoader in memory, indexed a batch at a time"
 PEER_TARGETS = {("small", FROM_FILE): 25, ("small", IN_MEMORY): 5}
 MIB = 2**20
 
