@@ -22,7 +22,7 @@ def test_the_fingerprint_is_as_specified(load):
     "same",
     [
         "\ufeff" + PLAIN.replace("\n", "\r\n\r\n"),
-        gzip.compress(PLAIN.encode()),
+        gzip.compress(PLAIN.encode(), mtime=0),
         "SINGLE-SAMPLE\n2\n/elsewhere\n" + PLAIN,
         "OLD\n2 0 2\n/d\n/owl/1.jpg 4\n/tit/7.jpg 0",
         "/lustre/x/owl/1.jpg 4\n/lustre/x/tit/7.jpg 0",

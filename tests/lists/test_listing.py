@@ -35,7 +35,7 @@ def faults(load, *args, **keys):
         SINGLE.replace("SINGLE-SAMPLE\n3", "CONDUIT_HDF5_INCLUSION\n3 0 3"),
         SINGLE.replace("SINGLE-SAMPLE\n3", "ImageNet\n3\t0\t3"),
         SINGLE.replace("1.jpg", "1.jpg 1 0 more words"),
-        gzip.compress(SINGLE.encode()),
+        gzip.compress(SINGLE.encode(), mtime=0),
     ],
 )
 def test_every_spelling_of_a_list_gives_the_same_samples(load, content):
@@ -155,7 +155,7 @@ def test_duplicates_are_found_in_any_spelling_and_counted(load):
         ("CONDUIT_HDF5_INCLUSION\n2 0 1\n/d\na.h5 2 0 x y", "one sample from each file"),
         (b"a.jpg\ncaf\xe9.jpg\n", ":2: this is not UTF-8"),
         (BODY.encode("utf-16"), ":1: this is not UTF-8"),
-        (gzip.compress(BODY.encode())[:-9], "cannot be read"),
+        (gzip.compress(BODY.encode(), mtime=0)[:-9], "cannot be read"),
         ("a" * 5000, ":1: a name is longer than the limit"),
     ],
 )
@@ -172,7 +172,7 @@ def test_limits(load, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 50)
     content = "MULTI-SAMPLE_INCLUSION_V2\n60 1\n/d\na.h5 60 " + " ".join(map(str, range(60)))
     with pytest.raises(ListError, match="limit"):
-        load(gzip.compress(content.encode()), "hdf5")
+        load(gzip.compress(content.encode(), mtime=0), "hdf5")
 
 
 def test_a_vast_range_is_refused_before_it_is_written_out(load):
