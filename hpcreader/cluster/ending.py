@@ -5,12 +5,15 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 
 from hpcreader.cluster.cluster import Cluster
 from hpcreader.cluster.departure import Departure
 from hpcreader.cluster.failing import end_job_on_error
 from hpcreader.cluster.watchdog import Watchdog
 from hpcreader.core.errors import ClusterError
+
+_unclosed: dict["Ending", None] = {}  # in the order of opening
 
 
 class Ending:
@@ -26,14 +29,10 @@ class Ending:
         self._cause: str | None = None
         self._process, self._lock = os.getpid(), threading.Lock()
         atexit.register(self._at_exit)
-        self._finalize_key = None
         if cluster.size > 1:
-            from mpi4py import MPI
-
             watchdog.checks.append(self._departure)
-            # MPI deletes COMM_SELF's attributes as it starts to finalize, which a script may ask for at any time.
-            self._finalize_key = MPI.Comm.Create_keyval(delete_fn=lambda *_: self._at_finalize())
-            MPI.COMM_SELF.Set_attr(self._finalize_key, True)
+            _close_at_finalize()
+            _unclosed[self] = None
 
     def close(self) -> None:
         if os.getpid() != self._process:
@@ -49,12 +48,7 @@ class Ending:
                 self._cause = f"failed to close ({str(error) or repr(error)})"
                 self._shut_down = self._fail_again if self._cluster.size > 1 else None
                 raise
-            key, self._finalize_key = self._finalize_key, None
-            if key is not None:
-                from mpi4py import MPI
-
-                MPI.COMM_SELF.Delete_attr(key)
-                MPI.Comm.Free_keyval(key)
+            _unclosed.pop(self, None)
             atexit.unregister(self._at_exit)  # last, or the script could finalize MPI under a closing thread
 
     def abandon(self, error: BaseException) -> None:
@@ -78,14 +72,24 @@ class Ending:
             self._cause, self._departure.failed = f"failed with {uncaught!r}", True
         self._leave("exited")
 
-    def _at_finalize(self) -> None:
-        if self._finalize_key is not None:
-            self._finalize_key = None
-            self._leave("called MPI.Finalize")
-
     def _leave(self, how: str) -> None:
         self._departure.how = self._cause or f"{how} without closing the reader"
         self._close_unseen()
 
     def _fail_again(self) -> None:
         raise ClusterError(f"rank {self._cluster.rank} {self._cause}")
+
+
+@cache
+def _close_at_finalize() -> None:
+    """MPI deletes COMM_SELF's attributes as it starts to finalize, which a script may ask for at any time.
+
+    The attribute is never deleted otherwise: a closing thread would then need the GIL while it held MPI's own lock.
+    """
+    from mpi4py import MPI
+
+    def close_all(*_: object) -> None:
+        for ending in reversed(list(_unclosed)):
+            ending._leave("called MPI.Finalize")
+
+    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=close_all), True)

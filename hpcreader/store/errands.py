@@ -3,8 +3,7 @@
 import threading
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, wait
-from contextlib import suppress
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import TypeVar
 
 from hpcreader.cluster.failing import end_job_on_error
@@ -22,6 +21,7 @@ class Errands:
     def __init__(self, threaded: bool, look_out: Callable[[], Errand | None] = lambda: None) -> None:
         self._look_out = look_out
         self._inbox: SimpleQueue[Errand] = SimpleQueue()
+        self._submitted = threading.Event()
         self._active: list[Errand] = []
         self._unfinished: set[Future] = set()
         self._open = threaded
@@ -33,6 +33,7 @@ class Errands:
         future: Future[T] = Future()
         self._unfinished.add(future)
         self._inbox.put(self._settling(errand, future))
+        self._submitted.set()
         if not self._open:
             self._run()
         return future
@@ -73,5 +74,6 @@ class Errands:
                 pace.pause(transferring=any(states))
 
     def _sleep(self, seconds: float) -> None:
-        with suppress(Empty):
-            self._active.append(self._inbox.get(timeout=seconds))
+        """Not the queue's own `get`, which waits for ever if a short timeout runs out inside the call."""
+        self._submitted.wait(seconds)
+        self._submitted.clear()
