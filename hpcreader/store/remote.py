@@ -64,7 +64,7 @@ class RemoteExchange(Exchange, ABC):
     def _answer(self, supply: Supply, epoch: int, ids: np.ndarray) -> np.ndarray:
         """These samples as a message; or the fault, for those who asked to raise."""
         try:
-            if supply.fields and all(field.fixed for field in supply.fields.values()):
+            if wire.laid_out_in_advance(supply.fields):
                 message = wire.blank(supply.fields, len(ids), self._messages.empty)
                 supply.fill(epoch, ids, Bundle(len(ids), wire.unpack(message), self._messages), None)
                 return message

@@ -48,9 +48,14 @@ def blank(fields: Fields, count: int, allocate: Allocate) -> np.ndarray:
     return layout.message(places, allocate)
 
 
+def laid_out_in_advance(fields: Fields) -> bool:
+    """Whether the fields alone give a message's layout. Its sender and its receiver must agree on that."""
+    return bool(fields) and all(field.fixed for field in fields.values())
+
+
 def most_bytes(fields: Fields, count: int) -> int | None:
     """A bound on a message of so many samples, or of an error in their place; None if their sizes vary."""
-    if not fields or not all(field.fixed for field in fields.values()):
+    if not laid_out_in_advance(fields):
         return None
     return sum(count * size + len(name) * 4 + 1024 for name, size in row_sizes(fields).items()) + 5 * LONGEST_ERROR
 
