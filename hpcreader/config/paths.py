@@ -4,9 +4,10 @@ import os
 import re
 from pathlib import Path
 
-from hpcreader.config.tree import Needed, Text
+from hpcreader.config.tree import Native, Needed, Text
 from hpcreader.config.validate import show
 from hpcreader.core.errors import ConfigError
+from hpcreader.core.strings import as_path, as_text
 
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([^}$]*)\})")
 
@@ -31,19 +32,20 @@ def escape_path(path: str) -> str:
 
 
 def resolve_path(text: object) -> str:
-    path = _path(text)
+    path = local_path(text)
     return str(Path(path.folder, expand_path(path)))  # ".." stays: it may follow a link
 
 
 def anchor_path(text: object) -> str:
     """Absolute, but with its variables left for each node to expand."""
-    path = _path(text)
+    path = local_path(text)
     return str(path) if path.startswith(("$", "~")) else os.path.join(escape_path(path.folder), path)
 
 
-def _path(text: object) -> Text:
+def local_path(text: object) -> Text:
+    """As written, but in the locale's spelling."""
     if isinstance(text, Needed):
         raise ConfigError(str(text))
     if not isinstance(text, Text) or not text or "\0" in text:
         raise ConfigError(f"expected a path, but found {show(text)}")
-    return text
+    return Text(as_path(as_text(text) if isinstance(text, Native) else text), text.where, text.folder)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from hpcreader.core.strings import Strings
+from hpcreader.core.strings import Strings, as_path
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Listing:
         return len(self.entries)
 
     def resolve(self, name: str) -> str:
-        return os.path.join(self.prefix, name.lstrip("/") if self.rooted else name)
+        return os.path.join(self.prefix, as_path(name.lstrip("/") if self.rooted else name))
 
     def path(self, entry: int) -> str:
         return self.resolve(self.entries[entry])

@@ -11,7 +11,7 @@ from hpcreader.config.label_map import read_label_map
 from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError, ListError
 from hpcreader.core.listing import Listing, Members
-from hpcreader.core.strings import Strings
+from hpcreader.core.strings import Strings, as_path, as_text
 from hpcreader.lists.entries import ARRAY_SUFFIXES, Entries, is_data_file, parse_entries
 from hpcreader.lists.faults import Faults, quoted
 from hpcreader.lists.header import parse_header
@@ -33,7 +33,7 @@ def read_listing(reader: Reader, matched: list[str] | None = None) -> Listing:
         listing = _match_pattern(reader, reader.data_file_pattern, matched)
     elif reader.data_filename and _names_data_file(reader):
         folder, name = os.path.split(os.path.abspath(reader.data_filename))
-        listing = _of_files(reader, reader.data_filename, folder, [name])
+        listing = _of_files(reader, reader.data_filename, folder, [as_text(name)])
     elif reader.data_filename:
         listing = _read_list(reader, reader.data_filename)
     else:
@@ -58,7 +58,7 @@ def _match_pattern(reader: Reader, pattern: str, matched: list[str] | None) -> L
         raise config_error(reader, 'the detection reader needs a list of "image annotation" lines, not a pattern')
     folder, pattern = os.path.abspath(reader.data_filedir), pattern.lstrip("/")
     origin = os.path.join(folder, pattern)
-    names = matched or sorted(set(glob.glob(pattern, root_dir=folder, recursive=True)))
+    names = matched or sorted(set(map(as_text, glob.glob(pattern, root_dir=folder, recursive=True))))
     if not names:
         raise ListError(f"{origin}: no file matches")
     return _of_files(reader, origin, folder, names)
@@ -112,7 +112,7 @@ def _without_header(reader: Reader, lines: Lines, faults: Faults) -> Listing:
     listing = Listing(lines.path, prefix, entries.names, lines.numbers)
     if _labels_itself(reader, listing):
         entries = replace(entries, names=without_prefix(entries.names, stale_fronts(reader.label_prefix)))
-    listing = replace(listing, rooted=_is_rooted(reader, entries.names[0]))
+    listing = replace(listing, rooted=_is_rooted(reader, as_path(entries.names[0])))
     return _with_entries(reader, listing, entries, lines, not entries.bare.all(), faults)
 
 

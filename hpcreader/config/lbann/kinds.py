@@ -10,6 +10,7 @@ import numpy as np
 from hpcreader.config.lbann.transforms import image_transforms
 from hpcreader.config.prototext import Message
 from hpcreader.config.tree import Needed, Text, Tree
+from hpcreader.core.strings import as_path
 
 
 def _imagenet(message: Message) -> Tree:
@@ -72,7 +73,7 @@ def _npy(message: Message) -> Tree:
 
 def _npz(message: Message) -> Tree:
     path = _data_file(message)
-    return _numpy(message, path, _npz_fields(message, "labels", lambda: path))
+    return _numpy(message, path, _npz_fields(message, "labels", lambda: as_path(path)))
 
 
 def _npz_list(message: Message) -> Tree:
@@ -80,8 +81,8 @@ def _npz_list(message: Message) -> Tree:
     path = _data_file(message)
 
     def first_file() -> str:
-        with open(path, errors="surrogateescape") as file:
-            return file.readline(2**16).strip()
+        with open(as_path(path), "rb") as file:
+            return os.fsdecode(file.readline(2**16).strip())
 
     return _numpy(message, path, _npz_fields(message, "frm", first_file)) | {"data_filedir": "."}
 
@@ -131,7 +132,8 @@ def _lists(message: Message) -> Tree:
     if path and old_path:
         message.fault("index_list", 'is the old spelling of "sample_list": keep one')
     elif old_path and folder:  # then the folder is the list's, and the list has its own for the data
-        reader = {"sample_list": os.path.join(folder, os.path.basename(old_path)), "data_filedir": ""}
+        path = Text(os.path.join(folder, os.path.basename(old_path)), old_path.where, old_path.folder)
+        reader = {"sample_list": path, "data_filedir": ""}
     for key in ("sample_list_per_trainer", "index_list_per_trainer"):
         if message.flag(key):
             reader[Text("sample_list_per_trainer", message.at(key).where)] = True
