@@ -6,6 +6,10 @@ import argparse
 def add_config(parser: argparse.ArgumentParser, *, or_record: bool = False) -> None:
     kinds = "a YAML config, an LBANN prototext or a Caffe net" + (", or a run record" if or_record else "")
     parser.add_argument("config", metavar="CONFIG", help=kinds)
+    add_overrides(parser)
+
+
+def add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override the config")
 
 

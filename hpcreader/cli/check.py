@@ -13,7 +13,7 @@ from hpcreader.cluster import Cluster, join, launch, resources
 from hpcreader.cluster.failing import end_job_on_uncaught_exception
 from hpcreader.config import Config
 from hpcreader.config.model import DataStore
-from hpcreader.core.errors import DamagedSample, DataError, ReaderError
+from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
 from hpcreader.core.log import size_text
 from hpcreader.job.agreement import agreed_config
 from hpcreader.job.arrays import RaggedDataset
@@ -41,6 +41,8 @@ def main(args: argparse.Namespace) -> None:
     config = agreed_config(cluster, args.config, args.set, 0)
     nodes = args.nodes or cluster.nodes
     ranks = args.ranks or max(cluster.size, nodes * config.ranks_per_replica)
+    if args.nodes and ranks < nodes:
+        cluster.raise_any(ConfigError(f"--ranks {ranks} would leave some of the {nodes} nodes with no rank"))
     faults: dict[str, None] = {}  # in order, each once
     lines, datasets = [], []
 
@@ -69,7 +71,8 @@ def main(args: argparse.Namespace) -> None:
                     with noting():
                         lines += _describe(config, dataset, role, ranks)
     if cluster.rank == 0:
-        print(*lines, *_memory_plan(config.data_store, datasets, nodes), sep="\n")
+        for line in *lines, *_memory_plan(config.data_store, datasets, nodes):
+            print(line)
         if not faults:
             print("no faults" + ("" if args.deep else "; --deep also reads every sample"))
     sys.stdout.flush()
@@ -126,7 +129,8 @@ def _memory_plan(settings: DataStore, datasets: list[Dataset], nodes: int) -> It
     for form, size in forms.items():
         if settings.hold in ("auto", form) or not form:
             rest = "go to spill_dir" if settings.spill_dir else "be read again every epoch"
-            enough = f", and {-(-size // max(1, limit)):,} nodes would hold it all"
+            more_nodes_help = limit > 0 and settings.copies != "node"
+            enough = f", and {-(-size // limit):,} nodes would hold it all" if more_nodes_help else ""
             verdict = "fits" if size / sharers <= limit else f"{1 - limit * sharers / size:.0%} would {rest}{enough}"
             yield f"  {f'held {form}, about ' if form else ''}{size_text(size / sharers)} a node: {verdict}"
     if any(isinstance(dataset, RaggedDataset) and not dataset.sample_size for dataset in datasets):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hpcreader.config import keys
-from hpcreader.config.model import Config, DataStore, Reader
+from hpcreader.config.model import SPLITS, Config, DataStore, Reader
 from hpcreader.config.overrides import Overrides, apply_overrides
 from hpcreader.config.paths import anchor_path, escape_path, resolve_path
 from hpcreader.config.readers import build_reader, rivals_in
@@ -15,7 +15,7 @@ from hpcreader.config.validate import known_keys, validate
 from hpcreader.config.yaml_text import parse_yaml
 from hpcreader.core.errors import ConfigError, unknown
 
-_PROTOTEXT_SUFFIXES = (".prototext", ".prototxt", ".pbtxt", ".textproto")
+PROTOTEXT_SUFFIXES = (".prototext", ".prototxt", ".pbtxt", ".textproto")
 _PROTOTEXT_BLOCK = re.compile(r"^[ \t]*+(data_reader|layers?)\s*+\{", re.MULTILINE)
 
 
@@ -45,7 +45,7 @@ def _read(source: object, faults: Faults) -> Tree:
     elif isinstance(source, str | os.PathLike):
         name = os.fsdecode(source)
         text = read_text(name)
-        if name.lower().endswith(_PROTOTEXT_SUFFIXES) or _PROTOTEXT_BLOCK.search(text):
+        if name.lower().endswith(PROTOTEXT_SUFFIXES) or _PROTOTEXT_BLOCK.search(text):
             return _compile(text, name, faults)
         tree = parse_yaml(text, name, faults)
     else:
@@ -103,9 +103,7 @@ def _build(written: Tree, trainer: int | None, faults: Faults) -> Config:
 def _check_roles(readers: list[Reader], faults: Faults) -> None:
     makers: dict[str, str] = {}
     for reader in readers:
-        made = [(reader.role, "the reader")]
-        made += [("validate", '"validation_fraction"')] if reader.validation_fraction else []
-        made += [("tournament", '"tournament_fraction"')] if reader.tournament_fraction else []
+        made = [(reader.role, "the reader"), *((role, f'"{SPLITS[role]}"') for role in reader.splits)]
         for role, maker in made:
             if role in makers:
                 faults.add(

@@ -19,6 +19,8 @@ from pydantic_core import to_jsonable_python
 
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
+#: The roles that can be carved out of a reader, and the key that asks for each.
+SPLITS = {"validate": "validation_fraction", "tournament": "tournament_fraction"}
 
 
 class Section(BaseModel):
@@ -118,6 +120,11 @@ class Reader(Section):
 
     transforms: tuple[TransformSpec, ...] = ()
     validation_transforms: tuple[TransformSpec, ...] | None = None
+
+    @property
+    def splits(self) -> dict[str, float]:
+        """The roles that are carved out of this reader, and their fractions."""
+        return {role: getattr(self, key) for role, key in SPLITS.items() if getattr(self, key)}
 
 
 class DataStore(Section):

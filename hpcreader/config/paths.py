@@ -36,10 +36,24 @@ def resolve_path(text: object) -> str:
     return str(Path(path.folder, expand_path(path)))  # ".." stays: it may follow a link
 
 
+def plain_path(path: str) -> str:
+    """Absolute, and with no "..". After a link that leads to the parent of its target, as it does for the system."""
+    plain = os.path.abspath(path)
+    if ".." in path and os.path.exists(path) and os.path.realpath(path) != os.path.realpath(plain):
+        return os.path.realpath(path)
+    return plain
+
+
 def anchor_path(text: object) -> str:
     """Absolute, but with its variables left for each node to expand."""
     path = local_path(text)
     return str(path) if path.startswith(("$", "~")) else os.path.join(escape_path(path.folder), path)
+
+
+def trainer_path(path: str, trainer: int) -> str:
+    """LBANN's name for one trainer's part of a list."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f"t{trainer}_{name}")
 
 
 def local_path(text: object) -> Text:

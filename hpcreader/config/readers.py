@@ -1,13 +1,12 @@
 """One entry of `reader`: its paths resolved, its defaults filled in and its contradictions refused."""
 
-import os
 from collections.abc import Iterator
 
 from hpcreader.config import keys
 from hpcreader.config.field_specs import field_specs
 from hpcreader.config.formats import FORMATS
-from hpcreader.config.model import Reader
-from hpcreader.config.paths import local_path, resolve_path
+from hpcreader.config.model import SPLITS, Reader
+from hpcreader.config.paths import local_path, resolve_path, trainer_path
 from hpcreader.config.transform_specs import transform_specs
 from hpcreader.config.tree import Faults, Tree, key_in, where_is
 from hpcreader.config.validate import known_keys, validate
@@ -89,7 +88,7 @@ def _contradictions(name: str, tree: Tree, top: Tree) -> Iterator[tuple[str | No
         yield None, 'the reader has no samples: give "sample_list", "data_filename" or "data_file_pattern"'
     if "data_file_pattern" in tree and "data_filedir" not in tree:
         yield "data_file_pattern", '"data_file_pattern" needs "data_filedir", the folder to look in'
-    if "validation_transforms" in tree and tree.keys().isdisjoint(("validation_fraction", "tournament_fraction")):
+    if "validation_transforms" in tree and tree.keys().isdisjoint(SPLITS.values()):
         yield "validation_transforms", '"validation_transforms" needs "validation_fraction"'
 
 
@@ -103,8 +102,8 @@ def rivals_in(tree: Tree) -> Iterator[tuple[str, str]]:
 def _impossible_values(reader: Reader) -> Iterator[tuple[str, str]]:
     if reader.fraction_of_data_to_use == 0:
         yield "fraction_of_data_to_use", '"fraction_of_data_to_use" is 0, which leaves no sample'
-    if reader.validation_fraction + reader.tournament_fraction >= 1:
-        key = "validation_fraction" if reader.validation_fraction else "tournament_fraction"
+    if sum(reader.splits.values()) >= 1:
+        key = SPLITS[next(iter(reader.splits))]
         yield key, f'"{key}" leaves no sample for the role "{reader.role}"'
     if reader.name == "numpy" and reader.sample == "group":
         yield "sample", 'NumPy files have no groups: "sample" should be row or file'
@@ -125,5 +124,4 @@ def _resolve_paths(tree: Tree, trainer: int | None, faults: Faults) -> None:
         elif trainer is None:
             faults.add(at, '"sample_list_per_trainer" needs the key "trainer", as in --set trainer=0')
         elif tree["sample_list"]:
-            folder, name = os.path.split(tree["sample_list"])
-            tree["sample_list"] = os.path.join(folder, f"t{trainer}_{name}")
+            tree["sample_list"] = trainer_path(tree["sample_list"], trainer)

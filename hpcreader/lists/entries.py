@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcreader.core.strings import Strings
 from hpcreader.lists.faults import Faults
-from hpcreader.lists.packed import matches
+from hpcreader.lists.packed import matches, ranges
 from hpcreader.lists.text import MAX_NAME_BYTES, Lines
 
 ARRAY_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".mat", ".npy", ".npz")
@@ -99,11 +99,6 @@ def refuse_long_names(lines: Lines, too_long: np.ndarray, faults: Faults) -> Non
 def is_data_file(lines: Lines, words: np.ndarray) -> np.ndarray:
     endings = "|".join(suffix[1:] for suffix in DATA_SUFFIXES)
     return matches(lines.phrases(words, words), rf"(?i)\.({endings})$")
-
-
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Runs of consecutive numbers, end to end."""
-    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
 
 
 def _end_at_suffix(lines: Lines, ends: np.ndarray) -> np.ndarray:

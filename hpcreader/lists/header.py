@@ -4,6 +4,7 @@ import os
 import re
 from dataclasses import dataclass
 
+from hpcreader.config.paths import plain_path
 from hpcreader.core.errors import ListError, unknown
 from hpcreader.core.strings import as_path
 from hpcreader.lists.entries import DATA_SUFFIXES
@@ -46,7 +47,7 @@ def parse_header(lines: Lines, holds_arrays: bool, faults: Faults) -> Header | N
     multi_sample = kind != SINGLE and holds_arrays and not _is_bare(body, counts)
     label_file = None
     if _has_label_line(body, counts["files"], multi_sample):
-        label_file, body = _path(lines, 3), lines.after(4)
+        label_file, body = _label_path(_path(lines, 3)), lines.after(4)
     if len(body) != counts["files"]:
         faults.add(f"{lines.where(1)}: the header counts {counts['files']:,} files, but the list has {len(body):,}")
     if not multi_sample and counts.get("included", counts["files"]) != counts["files"]:
@@ -54,7 +55,7 @@ def parse_header(lines: Lines, holds_arrays: bool, faults: Faults) -> Header | N
             f"{lines.where(1)}: the header counts {counts['included']:,} samples in {counts['files']:,} files, "
             "but this reader takes one sample from each file"
         )
-    return Header(counts, _path(lines, 2), label_file, multi_sample, "EXCLUSION" in kind, body)
+    return Header(counts, plain_path(_path(lines, 2)), label_file, multi_sample, "EXCLUSION" in kind, body)
 
 
 def _type(lines: Lines) -> str | None:
@@ -122,4 +123,9 @@ def _path(lines: Lines, line: int) -> str:
     if len(lines[line]) > MAX_NAME_BYTES:
         raise ListError(f"{lines.where(line)}: this path is longer than the limit of {MAX_NAME_BYTES:,} bytes")
     written = os.path.expanduser(os.path.expandvars(as_path(lines[line])))
-    return os.path.abspath(os.path.join(os.path.dirname(lines.path), written))
+    return os.path.join(plain_path(os.path.dirname(lines.path)), written)
+
+
+def _label_path(path: str) -> str:
+    """`hpcreader list` writes this line with no regard to links, so that meaning comes first."""
+    return os.path.abspath(path) if os.path.exists(os.path.abspath(path)) else plain_path(path)

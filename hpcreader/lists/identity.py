@@ -9,8 +9,7 @@ import xxhash
 
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.strings import Strings
-from hpcreader.lists.entries import ranges
-from hpcreader.lists.packed import cut, equals, release_scratch, take, to_arrow
+from hpcreader.lists.packed import cut, equals, ranges, release_scratch, take, to_arrow
 
 
 def fingerprint(catalog: Catalog) -> str:

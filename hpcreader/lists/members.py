@@ -4,10 +4,10 @@ import numpy as np
 
 from hpcreader.core.listing import Members
 from hpcreader.core.strings import Strings
-from hpcreader.lists.entries import is_data_file, names_of, ranges, refuse_long_names
+from hpcreader.lists.entries import is_data_file, names_of, refuse_long_names
 from hpcreader.lists.faults import Faults
 from hpcreader.lists.header import Header
-from hpcreader.lists.packed import concatenate, decimal, equals, take
+from hpcreader.lists.packed import concatenate, decimal, equals, ranges, take
 from hpcreader.lists.text import MAX_NAME_BYTES, Lines
 
 MAX_NAMES = 1 << 27  # once ranges are written out

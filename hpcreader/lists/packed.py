@@ -17,6 +17,11 @@ def blocks(count: int) -> Iterator[slice]:
     return (slice(start, min(start + BLOCK, count)) for start in range(0, count, BLOCK))
 
 
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Runs of consecutive numbers, end to end."""
+    return np.repeat(starts - (np.cumsum(counts) - counts), counts) + np.arange(counts.sum())
+
+
 def to_arrow(strings: Strings) -> pa.LargeBinaryArray:
     buffers = [None, pa.py_buffer(strings.offsets), pa.py_buffer(strings.text)]
     return pa.Array.from_buffers(pa.large_binary(), len(strings), buffers)

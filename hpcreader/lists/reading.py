@@ -9,6 +9,7 @@ import numpy as np
 from hpcreader.config.formats import holds_arrays
 from hpcreader.config.label_map import read_label_map
 from hpcreader.config.model import Reader
+from hpcreader.config.paths import plain_path
 from hpcreader.core.errors import ConfigError, ListError
 from hpcreader.core.listing import Listing, Members
 from hpcreader.core.strings import Strings, as_path, as_text
@@ -32,8 +33,8 @@ def read_listing(reader: Reader, matched: list[str] | None = None) -> Listing:
     elif reader.data_file_pattern:
         listing = _match_pattern(reader, reader.data_file_pattern, matched)
     elif reader.data_filename and _names_data_file(reader):
-        folder, name = os.path.split(os.path.abspath(reader.data_filename))
-        listing = _of_files(reader, reader.data_filename, folder, [as_text(name)])
+        folder, name = os.path.split(reader.data_filename)
+        listing = _of_files(reader, reader.data_filename, plain_path(folder), [as_text(name)])
     elif reader.data_filename:
         listing = _read_list(reader, reader.data_filename)
     else:
@@ -52,11 +53,10 @@ def config_error(reader: Reader, message: str) -> ConfigError:
 
 
 def _match_pattern(reader: Reader, pattern: str, matched: list[str] | None) -> Listing:
-    if not reader.data_filedir:
-        raise config_error(reader, "data_file_pattern needs data_filedir, the folder to look in")
+    assert reader.data_filedir  # the loader has seen to it
     if reader.name == "detection":
         raise config_error(reader, 'the detection reader needs a list of "image annotation" lines, not a pattern')
-    folder, pattern = os.path.abspath(reader.data_filedir), pattern.lstrip("/")
+    folder, pattern = plain_path(reader.data_filedir), pattern.lstrip("/")
     origin = os.path.join(folder, pattern)
     names = matched or sorted(set(map(as_text, glob.glob(pattern, root_dir=folder, recursive=True))))
     if not names:
@@ -90,7 +90,7 @@ def _parse(reader: Reader, lines: Lines, faults: Faults) -> Listing:
     if not len(body):
         faults.add(f"{lines.path}: the list has a header but no entries")
         faults.raise_if_any()
-    prefix = os.path.abspath(reader.data_filedir or header.prefix)
+    prefix = plain_path(reader.data_filedir or header.prefix)
     listing = Listing(
         lines.path, prefix, Strings.of([]), body.numbers, True, "file", header.label_file, own_prefix=header.prefix
     )
@@ -108,7 +108,7 @@ def _without_header(reader: Reader, lines: Lines, faults: Faults) -> Listing:
     if holds_arrays(reader.name) and words > len(lines) and is_data_file(lines, np.arange(words)).all():
         lines = lines.word_by_word()  # Caffe and LBANN take several paths on a line
     entries = parse_entries(reader.name, lines, faults)
-    prefix = os.path.abspath(reader.data_filedir or os.path.dirname(lines.path))
+    prefix = plain_path(reader.data_filedir or os.path.dirname(lines.path))
     listing = Listing(lines.path, prefix, entries.names, lines.numbers)
     if _labels_itself(reader, listing):
         entries = replace(entries, names=without_prefix(entries.names, stale_fronts(reader.label_prefix)))

@@ -37,7 +37,7 @@ class Lines:
         return len(self.numbers)
 
     def __getitem__(self, line: int) -> str:
-        return self.phrase(self.bounds[line], self.bounds[line + 1] - 1)
+        return self.text[self.starts[self.bounds[line]] : self.stops[self.bounds[line + 1] - 1]].tobytes().decode()
 
     @property
     def first(self) -> np.ndarray:
@@ -61,9 +61,6 @@ class Lines:
 
     def cite(self, line: int) -> str:
         return f"{self.where(line)}: {quoted(self[line])}"
-
-    def phrase(self, first: int, last: int) -> str:
-        return self.text[self.starts[first] : self.stops[last]].tobytes().decode()
 
     def phrases(self, first: np.ndarray, last: np.ndarray) -> Strings:
         """The text from each first word to its last one, with the spaces between them."""

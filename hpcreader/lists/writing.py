@@ -14,10 +14,10 @@ from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ListError
 from hpcreader.core.strings import Strings
 from hpcreader.lists.entries import DATA_SUFFIXES
-from hpcreader.lists.faults import Faults, quoted
+from hpcreader.lists.faults import Faults
 from hpcreader.lists.labels import read_labels
 from hpcreader.lists.names import sample_names
-from hpcreader.lists.packed import choose, differs, join, joined_runs, matches, take, terminated
+from hpcreader.lists.packed import choose, differs, join, joined_runs, matches, terminated
 from hpcreader.lists.reading import read_listing
 
 # Text with no control character, and no space at either end. Bytes that are not UTF-8 are caught on reading back.
@@ -34,42 +34,11 @@ class Output:
     label_file: str | None = None
 
 
-def has_rows(catalog: Catalog) -> bool:
-    return catalog.starts is not None and catalog.groups is None
-
-
-def subset(catalog: Catalog, ids: np.ndarray) -> Catalog:
-    """These samples (ascending) as a catalog of their own, without the entries that then have none."""
-    listing = catalog.listing
-    kept, counts = np.unique(catalog.locate(ids)[0], return_counts=True)
-    if catalog.starts is not None and has_rows(catalog):
-        for entry in kept[counts != np.diff(catalog.starts)[kept]][:1]:
-            raise ListError(
-                f"{listing.where(entry)}: a list cannot name only some rows of {quoted(listing.entries[entry])}: "
-                'keep files whole, with "split_by: file" in the config or "--by file" for a split'
-            )
-    listing = replace(
-        listing,
-        entries=take(listing.entries, kept),
-        lines=listing.lines[kept],
-        labels=None,
-        members=None,
-        first_frames=None if listing.first_frames is None else listing.first_frames[kept],
-        first_use=None,
-        annotations=None if listing.annotations is None else take(listing.annotations, kept),
-    )
-    return replace(
-        catalog,
-        listing=listing,
-        starts=None if catalog.starts is None else np.concatenate([[0], np.cumsum(counts)]),
-        groups=None if catalog.groups is None else take(catalog.groups, ids),
-        labels=None if catalog.labels is None else catalog.labels[ids],
-    )
-
-
 def write_lists(reader_name: str, outputs: Sequence[Output], inputs: Iterable[str], overwrite: bool) -> list[str]:
     """Write all of them, or none if any is refused. Returns the files' paths."""
     outputs = [_with_label_file(output) for output in outputs]
+    if not all(output.path for output in outputs):
+        raise ListError("an output's name is empty: choose a file such as train.txt")
     targets = [path for output in outputs for path in (output.label_file, output.path) if path]
     _check_targets(targets, list(inputs), overwrite)
     drafts = {path: os.path.join(os.path.dirname(path), f".{secrets.token_hex(8)}.tmp") for path in targets}

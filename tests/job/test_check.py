@@ -32,13 +32,23 @@ def test_shapes_classes_and_the_memory_plan(tmp_path, capsys):
         assert expected in out
 
 
+def test_the_plan_counts_on_no_node_that_cannot_help(tmp_path, capsys):
+    config = write(tmp_path, made.hdf5_rows(tmp_path))
+    for store in "{max_mem: 0}", "{max_mem: 16, copies: node}":
+        assert main(["check", config, "--set", f"data_store={store}"]) == 0
+        assert "would be read again every epoch\n" in capsys.readouterr().out
+    assert main(["check", config, "--ranks", "2", "--nodes", "4"]) == 1
+    assert "nodes with no rank" in capsys.readouterr().err
+
+
 def test_all_faults_come_at_once(tmp_path, capsys):
     pictures, rows = made.images(tmp_path), made.hdf5_rows(tmp_path) | {"role": "test"}
     (tmp_path / "labels.txt").write_text("".join(f"{sample}.png 1\n" for sample in range(22)))
     (tmp_path / "part0.h5").unlink()
     (tmp_path / "part2.h5").write_text("not HDF5")
     assert main(["check", write(tmp_path, pictures | {"transforms": ["rezise"]}, rows)]) == 1
-    err = capsys.readouterr().err
+    out, err = capsys.readouterr()
+    assert not out
     for expected in ("4 faults", 'did you mean "resize"', 'images.txt:26: "22.png"', "rows.txt:1", "rows.txt:3"):
         assert expected in err
 

@@ -1,5 +1,6 @@
 import argparse
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -35,7 +36,7 @@ def read(load):
 def run(words):
     parser = argparse.ArgumentParser()
     lists.add_arguments(parser)
-    lists.main(parser.parse_args(words.split()))
+    lists.main(parser.parse_args(shlex.split(words)))
 
 
 def touch(*paths):
@@ -103,6 +104,8 @@ def test_groups(read):
         ("make absent --out o.txt", "no file matches"),
         ("make out --out o.txt", "holds no images"),
         ("make d --out o.txt", "one reader cannot read"),
+        ("make d/b.h5 l.txt --out o.txt", r"such as .*\*\.h5"),
+        ("make d/*.jpg --out ''", "name is empty"),
         ("make d/*.h5 --out o.txt", "--sample"),
         ("make d/*.h5 --sample group --out o.txt", "cannot be read as HDF5"),
         ("make d/*.jpg --out o.txt --labels p.txt", "not in the folder of any class"),
@@ -221,6 +224,22 @@ def test_the_roles_of_a_config(load, read):
     run("write c.yaml --role validate --out validate.txt")
     train, validate = samples(read("train.txt")), samples(read("validate.txt"))
     assert (len(validate), sorted(train + validate)) == (3, whole)
+
+
+def test_every_kind_of_prototext_is_a_config(load, read):
+    whole = samples(load("a.jpg 1\n"))
+    Path("c.textproto").write_text('data_reader { reader { name: "imagenet" data_filename: "list.txt" } }')
+    run("write c.textproto --set mini_batch_size=1 --out o.txt")
+    assert samples(read("o.txt")) == whole
+
+
+def test_a_list_written_through_a_link_finds_its_labels(load, read):
+    whole = samples(load("a.jpg 1\n"))
+    os.mkdir("out/deep")
+    os.symlink("out/deep", "link")
+    run("write list.txt --out link/o.txt --labels y.txt")
+    Path("out/y.txt").write_text("a.jpg 2\n")
+    assert samples(read("link/o.txt")) == whole
 
 
 def test_rows_of_a_config_keep_their_labels_and_their_files_whole(read):

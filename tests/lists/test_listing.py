@@ -3,9 +3,11 @@ import gzip
 
 import numpy as np
 import pytest
+import yaml
 
+from hpcreader.config import load_config
 from hpcreader.core.errors import ConfigError, ListError
-from hpcreader.lists import members, text
+from hpcreader.lists import members, read_listing, text
 
 ENTRIES = ["owl/1.jpg", "tit/my cat 2.JPEG", "été/鳥.png"]
 BODY = "".join(f"{entry}\n" for entry in ENTRIES)
@@ -242,3 +244,24 @@ def test_published_caffe_lists(load, outside):
     assert names(catalog) == [f"{video}:{start}" for video, start, _ in rows]
     assert catalog.labels.tolist() == [int(row[2]) for row in rows]
     assert len(set(catalog.listing.first_use)) == len({row[0] for row in rows})
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"sample_list": "bare.txt", "data_filedir": "../data"},
+        {"sample_list": "../data/bare.txt"},
+        {"sample_list": "header.txt"},
+        {"data_filedir": "../data", "data_file_pattern": "*.h5"},
+        {"data_filename": "../data/a.h5"},
+    ],
+)
+def test_the_parent_of_a_linked_folder_is_that_of_its_target(tmp_path, keys):
+    for folder in "project/configs", "project/data", "data":
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "bare.txt").write_text("a.h5\n")
+        (tmp_path / folder / "a.h5").touch()
+    (link := tmp_path / "configs").symlink_to("project/configs")
+    (link / "header.txt").write_text("SINGLE-SAMPLE\n1\n../data\na.h5\n")
+    (link / "c.yaml").write_text(yaml.safe_dump({"mini_batch_size": 1, "reader": [{"name": "hdf5", **keys}]}))
+    assert (tmp_path / "project/data/a.h5").samefile(read_listing(load_config(link / "c.yaml").reader[0]).path(0))

@@ -1,6 +1,7 @@
 """An LBANN prototext: its `data_reader`, and the batch size and seed of its trainer."""
 
 from hpcreader.config.lbann.kinds import KINDS
+from hpcreader.config.model import SPLITS
 from hpcreader.config.prototext import Message
 from hpcreader.config.tree import Needed, Text, Tree, placed
 from hpcreader.core.errors import unknown
@@ -36,7 +37,7 @@ def _reader(message: Message, metadata: Text | None) -> Tree | None:
         )
     if reader["name"] != "image":
         message.inert("transforms", "image_preprocessor", why=f"LBANN's {name} reader does not apply it")
-    elif reader.keys() & {"validation_fraction", "tournament_fraction"}:
+    elif reader.keys() & SPLITS.values():
         reader["validation_transforms"] = reader["transforms"]  # LBANN's splits are copies of their reader
 
     message.allow("data_local_filedir", "sample_list_keep_order")
@@ -54,7 +55,7 @@ def _selection(message: Message, role: str) -> Tree:
     if message.flag("firstN") or not reader["shuffle"]:
         reader["split_seed"] = None
     for key, spellings in _AMOUNTS.items():
-        if role != "train" and key in ("validation_fraction", "tournament_fraction"):
+        if role != "train" and key in SPLITS.values():
             message.inert(*spellings, why="LBANN splits only the train reader")
             continue
         read = message.integer if key == "absolute_sample_count" else message.number
