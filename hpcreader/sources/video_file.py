@@ -90,6 +90,7 @@ def _shortcut(data: np.ndarray, rows: list[_Frame]) -> dict[int, np.ndarray]:
     with _open(data, _NO_TRIAL_DECODE) as stream:
         decoder, runs = stream.codec_context, _runs(rows)
         decoder.options = _DECODING
+        decoder.open()  # AV1's keeps the `skip_frame` that it was opened with
         packets, at = _packets_from(stream, runs[0][0]), runs[0][0].packet
         for key, last in runs:
             run = islice(packets, key.packet - at, last + 1 - at)
@@ -144,7 +145,8 @@ def _feed(stream: Any, packet: Any, number: int) -> list[Any]:
 
 def _converter() -> Callable[[Any], np.ndarray]:
     """A function from frames to RGB, turned upright as a player shows the first of them."""
-    reformatter = _av().video.reformatter.VideoReformatter()
+    av = _av()
+    reformatter = av.video.reformatter.VideoReformatter()
     matrix: list[int] = []
 
     def to_rgb(frame: Any) -> np.ndarray:
@@ -152,7 +154,11 @@ def _converter() -> Callable[[Any], np.ndarray]:
             stated = frame.side_data.get("DISPLAYMATRIX")
             matrix.extend((1, 0, 0, 1) if stated is None else np.frombuffer(stated, np.int32)[[0, 1, 3, 4]].tolist())
         x_from_x, y_from_x, x_from_y, y_from_y = matrix
-        pixels = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        try:
+            pixels = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
+        except av.FFmpegError as error:
+            colours = f"{frame.format.name}, matrix coefficients {frame.colorspace}"
+            raise DamagedSample(f"FFmpeg cannot convert the video's colours ({colours}): re-encode it") from error
         if abs(y_from_x) > abs(x_from_x):
             return pixels.swapaxes(0, 1)[:: -1 if y_from_x < 0 else 1, :: -1 if x_from_y < 0 else 1]
         return pixels[:: -1 if y_from_y < 0 else 1, :: -1 if x_from_x < 0 else 1]

@@ -5,6 +5,7 @@ import struct
 import sys
 from fractions import Fraction
 from functools import cache
+from pathlib import Path
 
 import av
 import cv2
@@ -148,6 +149,17 @@ def test_a_late_clip_decodes_only_from_its_key_frames(tmp_path, kind, packets_de
         assert len(packets_decoded) <= 2 * 18
 
 
+def test_so_does_a_clip_of_av1(packets_decoded):
+    """48 painted frames, a key every 12. It is a file because SVT-AV1 gives root's process real-time priority."""
+    videos = source(Path(__file__).with_name("av1.mp4"), range(25, 47), new_length=2)
+    encoded = videos.load(0)
+    videos.decode(encoded)
+    for entry in range(22):
+        packets_decoded.clear()
+        assert numbers(videos.extract(encoded, entry, None)["data"]) == [24 + entry, 25 + entry]
+        assert len(packets_decoded) <= 18
+
+
 def test_a_shortcut_that_gives_other_frames_is_not_believed(tmp_path):
     videos = source(saved(tmp_path, encode("avi")), [14], new_length=4)
     encoded = videos.load(0)
@@ -272,6 +284,12 @@ def test_a_frame_that_the_decoder_would_patch_up_is_damaged(tmp_path):
     assert sequential(content).shape[1] == 40
     with pytest.raises(DamagedSample, match="damaged"):
         whole(saved(tmp_path, content))
+
+
+def test_colours_that_ffmpeg_cannot_convert_are_not_called_damage(tmp_path, monkeypatch):
+    monkeypatch.setitem(KINDS, "YCgCo", ("mp4", "libx264", {"x264-params": "colormatrix=YCgCo"}))
+    with pytest.raises(DamagedSample, match=r"cannot convert the video's colours .*yuv420p"):
+        whole(saved(tmp_path, encode("YCgCo", 2)))
 
 
 def test_frames_that_change_size(tmp_path):
