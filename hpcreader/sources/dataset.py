@@ -15,6 +15,7 @@ from hpcreader.core.strings import Strings
 from hpcreader.sources.base import ArraySource, Contents
 
 REPEATED_READS = 24  # a coin-toss flip goes unseen once in 16 million
+_TEXT = ("utf-8", "surrogatepass")  # which holds any str, such as a file name in another encoding
 
 
 class DatasetSource(ArraySource):
@@ -37,7 +38,7 @@ class DatasetSource(ArraySource):
                     "each item once, which would freeze that augmentation for the whole job: take the random "
                     "transforms out of the data set, and pass them as transforms= or apply them to each batch"
                 )
-            fields = union(fields or self._fields(once), self._fields(once))
+            fields = union(fields or _fields(once), _fields(once))
         assert fields is not None
         return Contents(len(self._dataset), fields, exact=False)
 
@@ -46,7 +47,7 @@ class DatasetSource(ArraySource):
         for place, row in enumerate(rows.tolist()):
             sample = self._sample(row)
             if (layout := [(name, array.dtype, array.shape) for name, array in sample.items()]) != fitting:
-                if (wider := union(catalog.fields, self._fields(sample))) != catalog.fields:
+                if (wider := union(catalog.fields, _fields(sample))) != catalog.fields:
                     raise WiderFields(wider)
                 fitting = layout
             for name, column in out.items():
@@ -65,7 +66,7 @@ class DatasetSource(ArraySource):
             values = columns[name]
             if isinstance(leaf, str | bytes):
                 texts = [text.numpy(force=True).tobytes() for text in values]
-                return [text.decode() for text in texts] if isinstance(leaf, str) else texts
+                return [text.decode(*_TEXT) for text in texts] if isinstance(leaf, str) else texts
             return list(values.unbind(1)) if isinstance(leaf, list) and not isinstance(values, list) else values
 
         return _map_leaves(column, self._first)
@@ -79,18 +80,24 @@ class DatasetSource(ArraySource):
 
     def _sample(self, row: int) -> Sample:
         sample: Sample = {}
-        _map_leaves(lambda name, leaf: sample.setdefault(name, _array(name, leaf)), self._item(row))
+
+        def add(name: str, leaf: Any) -> None:
+            if name in sample:
+                raise DataError(f'two parts of item {row} would both be the field "{name}": rename a key')
+            sample[name] = _array(name, leaf)
+
+        _map_leaves(add, self._item(row))
         return sample
 
-    @staticmethod
-    def _fields(sample: Sample) -> Fields:
-        return {name: Field(array.dtype, array.shape) for name, array in sample.items()}
+
+def _fields(sample: Sample) -> Fields:
+    return {name: Field(array.dtype, array.shape) for name, array in sample.items()}
 
 
 def _map_leaves(function: Callable[[str, Any], Any], value: Any, path: tuple = ()) -> Any:
     if isinstance(value, Mapping):
         return {key: _map_leaves(function, item, (*path, key)) for key, item in value.items()}
-    if isinstance(value, tuple | list) and not (path and _is_list_of_numbers(value)):
+    if isinstance(value, tuple | list) and not _is_list_of_numbers(value):
         items = [_map_leaves(function, item, (*path, place)) for place, item in enumerate(value)]
         return type(value)(*items) if hasattr(value, "_fields") else items
     # An item, or its first part, is "data", which is where transforms look by default.
@@ -104,7 +111,7 @@ def _is_list_of_numbers(value: tuple | list) -> bool:
 
 def _array(name: str, leaf: Any) -> np.ndarray:
     if isinstance(leaf, str | bytes):
-        return np.frombuffer(leaf.encode() if isinstance(leaf, str) else leaf, np.uint8)
+        return np.frombuffer(leaf.encode(*_TEXT) if isinstance(leaf, str) else leaf, np.uint8)
     if isinstance(leaf, list) and not leaf:
         return np.empty(0, bool)  # which widens to the type of any other item's numbers
     if hasattr(leaf, "getbands"):  # a Pillow image, to (C, H, W) as the transforms expect

@@ -49,8 +49,10 @@ def plain(value):
         lambda i: Pair(i, i + 0.5),
         lambda i: torch.tensor([i, -i]),
         lambda i: (list(range(i, i + 5)), [i, 0.5], b"\0\xff" * i),
+        lambda i: [i, i + 1, 7],
+        lambda i: (i, f"a Latin-1 file name, \udce9{i}.jpg"),
     ],
-    ids=["tuple", "nested dict", "nested list", "named tuple", "bare tensor", "lists and bytes"],
+    ids=["tuple", "nested dict", "nested list", "named tuple", "bare tensor", "lists and bytes", "bare list", "name"],
 )
 def test_batches_have_dataloaders_structure_and_values(item):
     dataset = Items(item)
@@ -77,6 +79,18 @@ def test_lists_of_varying_length_give_a_tensor_for_each_item():
         [(tokens, lengths)] = train
     assert [row.tolist() for row in tokens] == [list(range(length)) for length in lengths]
     assert {row.dtype for row in tokens} == {torch.int64}
+
+
+def test_bare_lists_may_vary_in_length():
+    with hpcreader.cache(Items(lambda i: list(range(i))), mini_batch_size=21, device="cpu") as train:
+        [tokens] = train
+    assert [row.tolist() for row in tokens] == [list(range(i)) for i in tokens.ids]
+
+
+@pytest.mark.parametrize("item", [{0: 1, "data": 2}, {1: 1, "1": 2}, {"a/b": 1, "a": {"b": 2}}])
+def test_parts_of_one_name_are_refused(item):
+    with pytest.raises(hpcreader.DataError, match="two parts"):
+        hpcreader.cache(Items(lambda i: item), mini_batch_size=4)
 
 
 @pytest.mark.parametrize("mode", ["RGB", "L"])
