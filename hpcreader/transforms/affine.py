@@ -57,12 +57,10 @@ class Affine(Transform):
 
 def _misfit(name: str, shape: tuple[int | None, ...], coefficients: Coefficients) -> str | None:
     for part in coefficients:
-        if any(needed != 1 and length not in (needed, None) for length, needed in zip(shape, part.shape, strict=True)):
-            if part.size == len(part):
-                return (
-                    f'{len(part)} values are given, one a channel, but field "{name}" has {shape[0]} on its first axis'
-                )
-            return (
-                f'the mean is {part.shape}, but field "{name}" is {shape}: subtract it after resizing, before cropping'
-            )
+        if all(needed == 1 or length in (needed, None) for length, needed in zip(shape, part.shape, strict=True)):
+            continue
+        if part.size == len(part):
+            fault = f'{len(part)} values are given, one a channel, but field "{name}" has {shape[0]} on its first axis'
+            return f"{fault}: if its channels are last, `transpose` it" if shape[-1] == len(part) else fault
+        return f'the mean is {part.shape}, but field "{name}" is {shape}: subtract it after resizing, before cropping'
     return None

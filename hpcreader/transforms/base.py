@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pydantic
@@ -13,6 +13,7 @@ from hpcreader.core.fields import Field, Fields, Sample
 from hpcreader.transforms.targets import Targets, Values
 
 MAX_LENGTH = 32768
+MAX_AREA = MAX_LENGTH**2 // 4
 
 
 def _as_tuple(value: Any) -> Any:
@@ -27,26 +28,28 @@ def _as_numbers(value: Any) -> Any:
 
 Length = Annotated[int, pydantic.Field(gt=0, le=MAX_LENGTH)]
 Factor = Annotated[float, pydantic.Field(ge=0)]
+Area = Annotated[float, pydantic.Field(gt=0, le=1)]
+Ratio = Annotated[float, pydantic.Field(ge=1e-4, le=1e4)]
 Names = Annotated[tuple[str, ...], pydantic.BeforeValidator(_as_tuple)]
 Numbers = Annotated[tuple[float, ...], pydantic.BeforeValidator(_as_numbers), pydantic.Field(min_length=1)]
 
 
-class Transform(Section):
-    """A pure function of a sample and its draws. It never writes to its input, and may return views of it."""
-
-    model_config = pydantic.ConfigDict(allow_inf_nan=False)
-
+class Arguments(Section):
     #: Pairs of arguments that are a range's lower and upper end.
     ranges: ClassVar[tuple[tuple[str, str], ...]] = ()
 
-    fields: Annotated[Names, pydantic.Field(min_length=1)] | None = None
-
     @pydantic.model_validator(mode="after")
-    def _ranges_ascend(self) -> "Transform":
+    def _ranges_ascend(self) -> Self:
         for low, high in self.ranges:
             if getattr(self, low) > getattr(self, high):
                 raise ValueError(f"{low} is {getattr(self, low)}, which is above {high}, {getattr(self, high)}")
         return self
+
+
+class Transform(Arguments):
+    """A pure function of a sample and its draws. It never writes to its input, and may return views of it."""
+
+    fields: Annotated[Names, pydantic.Field(min_length=1)] | None = None
 
     @property
     def draws(self) -> int:

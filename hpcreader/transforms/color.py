@@ -1,17 +1,13 @@
 """What the colour transforms share. Results keep their type: whole numbers are rounded, and pixels stay in range."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import ClassVar
-
 import numpy as np
 
 from hpcreader.core.errors import ConfigError
-from hpcreader.core.fields import Field, Sample
+from hpcreader.core.fields import Field
 from hpcreader.core.opencv import cv2
-from hpcreader.transforms.base import Factor, Transform, require_planes
+from hpcreader.transforms.base import Transform, require_planes
 from hpcreader.transforms.layout import cast, map_frames, map_pixels
-from hpcreader.transforms.targets import Targets, Values
+from hpcreader.transforms.targets import Values
 
 LUMA = np.array([0.299, 0.587, 0.114])
 
@@ -24,15 +20,6 @@ class Color(Transform):
         if len(field.shape) < 3 or field.shape[0] not in (1, 3) or field.dtype == bool:
             raise ConfigError(f'field "{name}" is {field}, but 1 or 3 channels of numbers are needed on its first axis')
         return field
-
-
-class Adjustment(Color):
-    adjust: ClassVar[Callable[..., np.ndarray]]
-
-    factor: Factor
-
-    def apply(self, sample: Sample, on: Targets, draws: np.ndarray) -> Sample:
-        return on.map_with_values(sample, partial(self.adjust, factor=self.factor))
 
 
 def grey(array: np.ndarray, values: Values) -> np.ndarray:

@@ -92,7 +92,7 @@ def _parse(spec: TransformSpec) -> Transform:
         raise ConfigError(_where(spec, unknown("transform", spec.name, TRANSFORMS)))
     model = transform_class(spec.name)
     try:
-        return model.model_validate(spec.args, context=spec)
+        return model.model_validate(spec.args)
     except ValidationError as error:
         faults = []
         for fault in error.errors():

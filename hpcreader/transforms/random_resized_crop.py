@@ -1,17 +1,14 @@
 import math
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
-from pydantic import Field
 
 from hpcreader.core.fields import Sample
-from hpcreader.transforms.base import Length, between, pick
+from hpcreader.transforms.base import Area, Length, Ratio, between, pick
 from hpcreader.transforms.resample import Resizing, Size
 from hpcreader.transforms.targets import Targets
 
 TRIES = 10
-Area = Annotated[float, Field(gt=0, le=1)]
-Ratio = Annotated[float, Field(ge=1e-4, le=1e4)]
 
 
 class RandomResizedCrop(Resizing):

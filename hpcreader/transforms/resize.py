@@ -3,11 +3,9 @@ from pydantic import model_validator
 
 from hpcreader.core.errors import DataError
 from hpcreader.core.fields import Sample
-from hpcreader.transforms.base import MAX_LENGTH, Length
+from hpcreader.transforms.base import MAX_AREA, Length
 from hpcreader.transforms.resample import Resizing, Size
 from hpcreader.transforms.targets import Targets
-
-MAX_AREA = MAX_LENGTH**2 // 4
 
 
 class Resize(Resizing):

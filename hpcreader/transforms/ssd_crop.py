@@ -4,11 +4,10 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field, PositiveInt, model_validator
 
-from hpcreader.config.model import Fraction, Section
+from hpcreader.config.model import Fraction
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.fields import Fields, Sample
-from hpcreader.transforms.base import Spatial, pick
-from hpcreader.transforms.random_resized_crop import Area, Ratio
+from hpcreader.transforms.base import Area, Arguments, Ratio, Spatial, pick
 from hpcreader.transforms.targets import Targets
 
 MAX_TRIALS = 2048  # of all samplers together
@@ -17,8 +16,10 @@ _MEASURES = ("jaccard_overlap", "sample_coverage", "object_coverage")
 _RANGES = ("scale", "aspect_ratio", *_MEASURES)
 
 
-class Sampler(Section):
+class Sampler(Arguments):
     """Tries windows, and keeps the first for which one box meets every bound that is given."""
+
+    ranges = tuple((f"min_{name}", f"max_{name}") for name in _RANGES)
 
     min_scale: Area = 0.3
     max_scale: Area = 1
@@ -32,14 +33,6 @@ class Sampler(Section):
     max_object_coverage: Fraction = 1
     max_trials: PositiveInt = 50
     max_sample: PositiveInt = 1
-
-    @model_validator(mode="after")
-    def _ranges_ascend(self) -> "Sampler":
-        for name in _RANGES:
-            low, high = self.range(name)
-            if low > high:
-                raise ValueError(f"min_{name} is {low}, which is above max_{name}, {high}")
-        return self
 
     def range(self, name: str) -> tuple[float, float]:
         return getattr(self, f"min_{name}"), getattr(self, f"max_{name}")

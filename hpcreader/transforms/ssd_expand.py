@@ -7,8 +7,7 @@ import pydantic
 from hpcreader.config.model import Fraction
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.fields import Field, Sample
-from hpcreader.transforms.base import Numbers, Spatial, between, pick
-from hpcreader.transforms.resize import MAX_AREA
+from hpcreader.transforms.base import MAX_AREA, Numbers, Spatial, between, pick
 from hpcreader.transforms.targets import Targets, Values, along_channels
 
 VOC_MEANS = (123, 117, 104)
@@ -44,17 +43,14 @@ class SsdExpand(Spatial):
         height, width = on.size(sample)
         most = min(self.max_expand_ratio, max(math.sqrt(MAX_AREA / (height * width)), 1))
         rows, columns = (int(length * between(zoom, 1, most)) for length in (height, width))
-        top, left = pick(down, rows - height + 1), pick(right, columns - width + 1)
+        corner = pick(down, rows - height + 1), pick(right, columns - width + 1)
+        return on.paste(sample, corner, (rows, columns), self._background)
 
-        def expanded(pixels: np.ndarray, values: Values) -> np.ndarray:
-            canvas = np.empty_like(pixels, shape=(*pixels.shape[:-2], rows, columns))
-            row = np.empty_like(canvas[..., :1, :])  # whole rows copy far faster than one interleaved colour
-            row[...] = along_channels(self.fill or _mean_colour(pixels, values), pixels.ndim)
-            canvas[...] = row
-            canvas[..., top : top + height, left : left + width] = pixels
-            return canvas
-
-        return on.shift_boxes(on.map_with_values(sample, expanded), top, left)
+    def _background(self, canvas: np.ndarray, values: Values) -> np.ndarray:
+        """One row of it, since whole rows copy far faster than one interleaved colour."""
+        row = np.empty_like(canvas[..., :1, :])
+        row[...] = along_channels(self.fill or _mean_colour(canvas, values), canvas.ndim)
+        return row
 
 
 def _mean_colour(pixels: np.ndarray, values: Values) -> tuple[float, ...]:

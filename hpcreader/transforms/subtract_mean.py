@@ -1,9 +1,8 @@
-import os
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import PlainValidator, ValidationInfo, model_validator
+from pydantic import PlainValidator, model_validator
 
 from hpcreader.core.errors import ConfigError
 from hpcreader.transforms.affine import UNIT, Affine, Coefficients
@@ -19,10 +18,9 @@ class MeanFile:
     largest: float
 
 
-def _load(written: Any, info: ValidationInfo) -> MeanFile:
-    path = os.path.join(info.context.folder if info.context else "", str(written))
-    mean = read_mean(path)
-    return MeanFile(path, -mean, float(mean.max()))
+def _load(path: Any) -> MeanFile:
+    mean = read_mean(str(path))
+    return MeanFile(str(path), -mean, float(mean.max()))
 
 
 class SubtractMean(Affine):

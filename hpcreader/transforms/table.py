@@ -5,9 +5,9 @@ import pkgutil
 from hpcreader.transforms.base import Transform
 
 TRANSFORMS = {
-    "adjust_brightness": "adjust_brightness:AdjustBrightness",
-    "adjust_contrast": "adjust_contrast:AdjustContrast",
-    "adjust_saturation": "adjust_saturation:AdjustSaturation",
+    "adjust_brightness": "adjust:AdjustBrightness",
+    "adjust_contrast": "adjust:AdjustContrast",
+    "adjust_saturation": "adjust:AdjustSaturation",
     "bgr": "bgr:Bgr",
     "call": "call:Call",
     "center_crop": "center_crop:CenterCrop",

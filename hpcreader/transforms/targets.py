@@ -28,6 +28,9 @@ class Values:
         return replace(Values.of(field), bgr=self.bgr, was_pixels=self.was_pixels or self.peak is not None)
 
 
+Change = Callable[[np.ndarray, Values], np.ndarray]
+
+
 @dataclass(frozen=True)
 class Targets:
     names: tuple[str, ...]
@@ -60,7 +63,7 @@ class Targets:
     def map(self, sample: Sample, change: Callable[[np.ndarray], np.ndarray]) -> Sample:
         return sample | {name: change(sample[name]) for name in self.names}
 
-    def map_with_values(self, sample: Sample, change: Callable[[np.ndarray, Values], np.ndarray]) -> Sample:
+    def map_with_values(self, sample: Sample, change: Change) -> Sample:
         return sample | {name: change(sample[name], known) for name, known in zip(self.names, self.values, strict=True)}
 
     def crop(self, sample: Sample, corner: Sequence[int], size: Sequence[int]) -> Sample:
@@ -68,16 +71,16 @@ class Targets:
         window = _window(corner, size)
         return self.shift_boxes(self.map(sample, lambda array: array[window]), -corner[-2], -corner[-1])
 
-    def paste(self, sample: Sample, corner: Sequence[int], size: Sequence[int], fill: Sequence[float] = (0,)) -> Sample:
-        """Put the pixels at `corner` on a larger canvas. `fill` is one value, or one a channel."""
+    def paste(self, sample: Sample, corner: Sequence[int], size: Sequence[int], fill: Change | None = None) -> Sample:
+        """Put the pixels at `corner` on a larger canvas, of zeros or of what `fill(canvas, values)` returns."""
 
-        def pasted(array: np.ndarray) -> np.ndarray:
+        def pasted(array: np.ndarray, values: Values) -> np.ndarray:
             canvas = np.empty_like(array, shape=(*array.shape[: -len(size)], *size))
-            canvas[...] = along_channels(fill, array.ndim)
+            canvas[...] = fill(canvas, values) if fill else 0
             canvas[_window(corner, array.shape[-len(size) :])] = array
             return canvas
 
-        return self.shift_boxes(self.map(sample, pasted), corner[-2], corner[-1])
+        return self.shift_boxes(self.map_with_values(sample, pasted), corner[-2], corner[-1])
 
     def shift_boxes(self, sample: Sample, down: float, right: float) -> Sample:
         return self.move_boxes(sample, lambda boxes: boxes + np.array([right, down, right, down], np.float32))

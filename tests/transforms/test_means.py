@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from transform_tools import fields_of, pipeline, run
 
-from hpcreader.config.model import TransformSpec
+from hpcreader.config import load_config
 from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.core.fields import Field
 from hpcreader.transforms import Pipeline
@@ -48,8 +48,10 @@ def test_binaryproto(tmp_path, content, data, mean):
 @pytest.mark.parametrize("mean", [MEAN, MEAN[None], MEAN[0], MEAN[:, 0, 0]])
 def test_npy_relative_to_the_config(tmp_path, mean):
     np.save(tmp_path / "my mean.npy", mean)
-    spec = TransformSpec(name="subtract_mean", args={"mean_file": "my mean.npy"}, folder=str(tmp_path))
-    _, bias = Pipeline([spec]).bind(fields_of({"data": IMAGE})).affine["data"]
+    reader = "{name: image, sample_list: a.txt, transforms: [subtract_mean: {mean_file: my mean.npy}]}"
+    (tmp_path / "c.yaml").write_text(f"mini_batch_size: 1\nreader: [{reader}]")
+    transforms = load_config(tmp_path / "c.yaml").reader[0].transforms
+    _, bias = Pipeline(transforms).bind(fields_of({"data": IMAGE})).affine["data"]
     np.testing.assert_array_equal(IMAGE + bias, IMAGE - (mean[:, None, None] if mean.ndim == 1 else mean.squeeze()))
 
 

@@ -46,6 +46,7 @@ def test_all_faults_come_at_once():
         ({"a": Field(UINT8, (9, 9)), "b": Field(UINT8, (9, 9))}, "horizontal_flip", "say with `fields:`"),
         ({"a": Field(UINT8, (9, 9)), "b": Field(UINT8, (9, 8))}, ("pad", {"pad": 1, "fields": ["a", "b"]}), "one size"),
         ({"data": Field(UINT8, (32, 32, 3))}, "horizontal_flip", r"transpose: \[2, 0, 1\]"),
+        ({"data": Field(UINT8, (32, 32, 3))}, ("normalize", {"means": [0.5] * 3, "stddevs": 1}), "`transpose` it"),
         ({"data": Field(UINT8, (784,))}, "horizontal_flip", "give the field a shape"),
         ({"data": Field(UINT8, (4, 9, 9))}, "grayscale", "1 or 3 channels"),
         ({"data": Field(UINT8, (3, 7, 9))}, ("random_crop", SIZE), "does not fit"),

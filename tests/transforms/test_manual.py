@@ -1,0 +1,42 @@
+"""docs/transforms.md: its new transform runs, and it leaves none out."""
+
+import re
+import sys
+import types
+from pathlib import Path
+
+import pytest
+import torch
+
+import hpcreader
+from hpcreader.transforms.table import TRANSFORMS, transform_class
+
+ROOT = Path(__file__).parents[2]
+PAGE = (ROOT / "docs/transforms.md").read_text()
+
+
+def first_batch(*transforms):
+    overrides = {"reader.train.transforms": [{"resize": {"height": 8, "width": 8}}, *transforms], "device": "cpu"}
+    with hpcreader.open(ROOT / "sample_lists/example.yaml", overrides=overrides) as data:
+        return next(iter(data["train"]))["data"]
+
+
+def test_a_transform_is_one_file_and_one_line(monkeypatch):
+    file, line = re.findall(r"```python\n(.*?)```", PAGE.partition("## Adding a transform")[2], re.DOTALL)
+    module = types.ModuleType("hpcreader.transforms.random_invert")
+    exec(file, vars(module))
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    monkeypatch.setitem(TRANSFORMS, *eval(f"{{{line}}}").popitem())
+
+    plain, mixed = first_batch(), first_batch("random_invert")
+    inverted = (mixed == 255 - plain).flatten(1).all(1)
+    assert 0 < inverted.sum() < len(plain) and torch.equal(mixed[~inverted], plain[~inverted])
+    with pytest.raises(hpcreader.ConfigError, match=r"random_invert: .*uint8 is needed"):
+        first_batch("sample_normalize", "random_invert")
+
+
+def test_every_transform_and_argument_is_named():
+    words = set(re.findall(r"`(\w+)", PAGE + (ROOT / "docs/video-and-detection.md").read_text()))
+    names = {*TRANSFORMS, *(argument for name in TRANSFORMS for argument in transform_class(name).model_fields)}
+    alike = {f"{end}_{what}_factor" for end in ("min", "max") for what in ("contrast", "saturation", "hue")}
+    assert names - words == alike
