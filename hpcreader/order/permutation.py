@@ -46,11 +46,11 @@ class Permutation:
 
     def _forward(self, numbers: np.ndarray) -> np.ndarray:
         high, low = numbers >> self._bits, numbers & ((1 << self._bits) - 1)
-        looked_up = np.empty_like(low)
+        looked_up = np.empty_like(low)  # every index is in range, and "wrap" is the mode that checks most cheaply
         for add, xor in zip(self._add, self._xor, strict=True):
-            high += add.take(low, out=looked_up, mode="clip")
-            low ^= xor.take(high, out=looked_up, mode="clip")
-        low |= self._row_start.take(high, out=looked_up, mode="clip")
+            high += add.take(low, out=looked_up, mode="wrap")
+            low ^= xor.take(high, out=looked_up, mode="wrap")
+        low |= self._row_start.take(high, out=looked_up, mode="wrap")
         return low
 
     def _backward(self, numbers: np.ndarray) -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from hpcreader.order.keys import GOLDEN
 from hpcreader.order.order import Order
 from hpcreader.order.steps import Steps
 
-SAMPLES_AT_ONCE = 2**14  # enough to repay each NumPy call, and few enough to stay in the CPU's cache
+SAMPLES_AT_ONCE = 2**16  # enough to repay each NumPy call, and few enough to stay in the CPU's cache
 
 
 @dataclass(frozen=True)
@@ -29,12 +28,12 @@ class Plan:
     def windows(self, count: int) -> Iterator["Window"]:
         """Cut into runs of `count` steps."""
         origins = np.repeat(self.cuts[:-1:count], count)[: len(self.digests)]
-        columns = (self.cuts[:-1] - origins, self.cuts[1:] - origins, self.edges[1:], self.global_sizes, self.digests)
-        steps = list(zip(*(column.tolist() for column in columns), strict=True))
-        bounds = [*self.cuts[:-1:count].tolist(), len(self.ids)]
-        for k, (start, (first, stop)) in enumerate(zip(self.edges[:-1:count].tolist(), pairwise(bounds), strict=True)):
-            valid = None if self.valid is None else self.valid[first:stop]
-            yield Window(self.epoch, start, self.ids[first:stop], valid, steps[k * count : (k + 1) * count])
+        spans = self.cuts[:-1] - origins, self.cuts[1:] - origins
+        steps = np.stack([*spans, self.edges[1:], self.global_sizes, self.digests.view(np.int64)], axis=1)
+        for k in range(0, len(steps), count):
+            mine = slice(self.cuts[k], self.cuts[min(k + count, len(steps))])
+            valid = None if self.valid is None else self.valid[mine]
+            yield Window(self.epoch, self.edges.item(k), self.ids[mine], valid, steps[k : k + count].tolist())
 
 
 class Window(NamedTuple):
@@ -45,7 +44,7 @@ class Window(NamedTuple):
     ids: np.ndarray
     valid: np.ndarray | None
     #: Each step's first and end index in `ids`, the position after it, its global size and its digest term.
-    steps: list[tuple[int, int, int, int, int]]
+    steps: list[list[int]]
 
 
 class Planner:
