@@ -1,7 +1,7 @@
 """Byte messages of any size, in pieces that an MPI without large counts can carry."""
 
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -50,6 +50,11 @@ class Receiving:
             self._pieces.append(allocate((at_most,)))
             self._requests.append(comm.Irecv(self._pieces[0], self.rank, tag))
 
+    @classmethod
+    def into(cls, comm: "MPI.Intracomm", rank: int, tag: int, place: np.ndarray) -> Self:
+        """Straight into a C-contiguous array that is smaller than the largest piece."""
+        return cls(comm, rank, tag, lambda _: place.reshape(-1).view(np.uint8), place.nbytes)
+
     def done(self) -> bool:
         while not self._pieces or len(self._pieces[-1]) == LARGEST_PIECE:
             matched = self._comm.Improbe(self.rank, self._tag, self._status)
@@ -83,13 +88,13 @@ class AllGathering:
     def __init__(self, comm: "MPI.Intracomm", tag: int, allocate: Allocate, at_most: dict[int, int | None]) -> None:
         self._comm, self._tag = comm, tag
         others = [(comm.rank + step) % comm.size for step in range(1, comm.size)]  # so that no rank is everyone's first
-        self._receives = {rank: Receiving(comm, rank, tag, allocate, at_most.get(rank)) for rank in others}
+        self.receives = {rank: Receiving(comm, rank, tag, allocate, at_most.get(rank)) for rank in others}
         self._pending: list[Sending | Receiving] = []
 
     def send(self, message: np.ndarray) -> None:
         self._pending = [
-            *self._receives.values(),
-            *(Sending(self._comm, message, to, self._tag) for to in self._receives),
+            *self.receives.values(),
+            *(Sending(self._comm, message, to, self._tag) for to in self.receives),
         ]
 
     def done(self) -> bool:
@@ -97,8 +102,4 @@ class AllGathering:
         return not self._pending
 
     def heard_any(self) -> bool:
-        return any(receive.done() for receive in self._receives.values())
-
-    def messages(self) -> dict[int, np.ndarray]:
-        """The other ranks'."""
-        return {rank: receive.message() for rank, receive in self._receives.items()}
+        return any(receive.done() for receive in self.receives.values())

@@ -34,6 +34,19 @@ class Watchdog:
         self._thread = threading.Thread(target=self._watch, name="hpcreader-watchdog", daemon=True)
         self._thread.start()
 
+    def watch_loop(self, thread: threading.Thread, turns: Callable[[], int]) -> None:
+        """Outside stages, which have their own limit, this thread must keep taking turns."""
+        last, still_for = turns(), 0.0
+
+        def check(elapsed: float) -> str | None:
+            nonlocal last, still_for
+            before, last = last, turns()
+            still_for = still_for + elapsed if last == before and thread.is_alive() and not self.running else 0
+            what = f"rank {self._rank}'s thread {thread.name} has stood still for {still_for:.0f} s (stall_timeout)"
+            return _stalled(what, thread.ident or 0) if still_for > self.timeout else None
+
+        self.checks.append(check)
+
     def close(self) -> None:
         self._stopped.set()
         self._thread.join()
@@ -60,8 +73,12 @@ class Watchdog:
             if stage.describe and (age > self.timeout or (age > self._warn_after and self._quiet_for <= 0)):
                 what = f'rank {self._rank} has been in stage "{stage.name}" for {age:.0f} s: {stage.describe()}'
                 if age > self.timeout:
-                    stack = "".join(traceback.format_stack(sys._current_frames().get(thread)))
-                    return f"stalled: {what}\nThe stuck thread:\n{stack.rstrip()}"
+                    return _stalled(what, thread)
                 self._quiet_for = self.timeout
                 log.warning("warning: %s; the job ends at %g s (stall_timeout)", what, self.timeout)
         return None
+
+
+def _stalled(what: str, thread: int) -> str:
+    stack = "".join(traceback.format_stack(sys._current_frames().get(thread)))
+    return f"stalled: {what}\nThe stuck thread:\n{stack.rstrip()}"

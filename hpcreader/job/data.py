@@ -31,10 +31,10 @@ from hpcreader.order import Planner
 from hpcreader.store.allgather import Allgather
 from hpcreader.store.direct import Direct
 from hpcreader.store.exchange import Exchange
+from hpcreader.store.local import Local
 
-WINDOW_BYTES = 3_300_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
-WINDOWS_A_NODE = 1.5  # times that for each other node, so that a larger job sends no more messages
-WIDEST_WINDOW = 12
+WINDOW_BYTES = 6_400_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
+WIDEST_WINDOW = 7  # times that. It grows with the other nodes, so that a larger job sends no more messages
 
 
 class Data:
@@ -128,7 +128,7 @@ class Data:
         on_gpu = self.device.type == "cuda"
         delivery = GpuDelivery(affines, workers, self.device) if on_gpu else Delivery(affines, workers)
         other_nodes = 0 if self.exchange == "local" else self.cluster.nodes - 1
-        window = int(WINDOW_BYTES * min(max(1, WINDOWS_A_NODE * other_nodes), WIDEST_WINDOW))
+        window = WINDOW_BYTES * min(max(1, other_nodes), WIDEST_WINDOW)
         step_size = (supply.sample_size() + 8) * -(-steps.batch_size // steps.ranks)
         window_steps = 1 if supply.stacks_late else max(1, window // step_size)
         complete = None if supply.all_fixed else supply.complete
@@ -157,7 +157,7 @@ def _supplies(config: Config, dataset: Dataset) -> Iterator[RoleSupply]:
 def _exchange(config: Config, supplies: list[RoleSupply], rank: Rank) -> Exchange:
     cluster, wanted = rank.cluster, config.data_store.exchange
     if all(supply.dataset.placement.everything_is_local for supply in supplies):
-        return Exchange(supplies)
+        return Local(supplies)
     if cluster.threads_may_call_mpi and wanted != "allgather":
         return Direct(supplies, cluster, rank.watchdog)
     if not cluster.threads_may_call_mpi and cluster.rank == 0:

@@ -76,7 +76,10 @@ class RoleSupply:
             if labels is not None:
                 sample = sample | {"label": labels[id_list[index], ...]}
             for name, array in self._apply(sample, [drawn[index] for drawn in draws], steps_done).items():
-                copy_into(bundle.room(rows[index], name, array), array)
+                if not self.plan.steps and array.flags.c_contiguous:
+                    bundle.put(rows[index], name, array)
+                else:
+                    copy_into(bundle.room(rows[index], name, array), array)
 
         def make(index: int) -> None:
             work = partial(transform, index, *samples(index))

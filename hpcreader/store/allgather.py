@@ -7,13 +7,14 @@ import numpy as np
 
 from hpcreader.cluster import Cluster
 from hpcreader.cluster.departure import longest_wait
-from hpcreader.cluster.messages import AllGathering, until_done
+from hpcreader.cluster.messages import AllGathering, Receiving, Sending, until_done
 from hpcreader.cluster.watchdog import Watchdog
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.fields import Columns
 from hpcreader.core.log import log
 from hpcreader.store import wire
+from hpcreader.store.bundle import Bundle
 from hpcreader.store.errands import Errand
 from hpcreader.store.exchange import Supply
 from hpcreader.store.remote import RemoteExchange, rows_by_node
@@ -30,13 +31,14 @@ class Allgather(RemoteExchange):
 
     Windows are numbered in the order that the consumer asked for them. Each begins with the ranks
     comparing what they think it is, so ranks that fall out of step get an error and never each other's data.
+    A bulky array is a message by itself, and so goes only to the rank that wants it.
     """
 
     name = "allgather"
     lock_step = True
 
     def __init__(self, supplies: Sequence[Supply], cluster: Cluster, watchdog: Watchdog) -> None:
-        super().__init__(supplies, threaded=cluster.threads_may_call_mpi)
+        super().__init__(supplies, watchdog, threaded=cluster.threads_may_call_mpi)
         lanes = int(np.bincount(cluster.node_of).min())
         self._comm = cluster.split(cluster.local_rank % lanes)
         self._ranks = np.flatnonzero(cluster.local_rank_of % lanes == cluster.local_rank % lanes)
@@ -50,39 +52,45 @@ class Allgather(RemoteExchange):
         self._broken: ClusterError | None = None
         self._warned = False
 
-    def _exchange(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Errand[Columns]:
-        supply, tag = self.supplies[role], next(self._tags)
+    def finish(self) -> None:
+        self._errands.submit(self._meet(next(self._tags), CLOSING, 0, 0, np.empty(0, np.int64))).result()
+        super().finish()
+
+    def _fetch(self, tag: int, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Errand[Columns]:
+        supply, replies, comm = self.supplies[role], self._replies[role], self._comm
         with supply.meter.stage("plan"):
             owners = supply.owners(ids)
             rows_of = rows_by_node(owners)
-            own_rows = rows_of.pop(self._node, None)
         wants = yield from self._timed(supply, self._meet(tag, role, epoch, start, ids[owners != self._node]))
-        asked = np.concatenate(wants)
+        asked, asked_by = np.concatenate(wants), np.repeat(np.arange(comm.size), list(map(len, wants)))
         asked_of = supply.owners(asked)
 
+        own_rows, window = rows_of.pop(self._node, None), Bundle.empty(supply.fields, len(ids), pool)
+        arrays = [
+            Receiving.into(comm, self._answerers[node], tag + 2, place)
+            for node, rows in rows_of.items()
+            for place in replies.places(window, rows)
+        ]
         counts = np.bincount(asked_of, minlength=len(self._answerers)).tolist()
-        at_most = {member: wire.most_bytes(supply.fields, counts[node]) for node, member in self._answerers.items()}
-        gathering = AllGathering(self._comm, tag + 1, self._messages.empty, at_most)
-        answers = self._answerers[self._node] == self._comm.rank
-        gathering.send(self._answer(supply, epoch, asked[(asked_of == self._node) & answers]))
-        yield from self._timed(supply, until_done([gathering]))
-        bundle = self._own_part(supply, epoch, ids, own_rows, pool)
-        messages = {member: self._counted(supply, message) for member, message in gathering.messages().items()}
+        at_most = {member: replies.most_bytes(counts[node]) for node, member in self._answerers.items()}
+        gathering = AllGathering(comm, tag + 1, self._messages.empty, at_most)
 
-        before_mine = np.bincount(asked_of[: sum(map(len, wants[: self._comm.rank]))], minlength=len(counts))
+        answered = np.flatnonzero((asked_of == self._node) & (self._answerers[self._node] == comm.rank))
+        apart, message = replies.make(epoch, asked[answered])
+        sent_apart = [Sending(comm, array, asked_by.item(answered[index]), tag + 2) for index, array in apart]
+        gathering.send(message)
+        yield from self._timed(supply, until_done([*arrays, *sent_apart, gathering]))
+        self._count(supply, [*arrays, *gathering.receives.values()])
+
+        if own_rows is not None:
+            supply.fill(epoch, ids[own_rows], window, own_rows)
+        before_mine = np.bincount(asked_of[: asked_by.searchsorted(comm.rank)], minlength=len(counts))
         with supply.meter.stage("copy"):
             for node, rows in rows_of.items():
                 mine = slice(before_mine[node], before_mine[node] + len(rows))
-                columns = wire.unpack(messages[self._answerers[node]])
-                bundle.scatter(rows, {name: column[mine] for name, column in columns.items()})
-        return bundle.columns
-
-    def finish(self) -> None:
-        self._errands.submit(self._say_closing()).result()
-        super().finish()
-
-    def _say_closing(self) -> Errand[None]:
-        yield from self._meet(next(self._tags), CLOSING, 0, 0, np.empty(0, np.int64))
+                columns = wire.unpack(gathering.receives[self._answerers[node]].message())
+                window.scatter(rows, {name: column[mine] for name, column in columns.items()})
+        return window.columns
 
     def _meet(self, tag: int, role: int, epoch: int, start: int, wanted: np.ndarray) -> Errand[list[np.ndarray]]:
         """The ids that each member of the lane wants, once all are known to be at the same window."""
@@ -100,7 +108,7 @@ class Allgather(RemoteExchange):
             if time.monotonic() - began > self._timeout:
                 self._overdue(mine, alone=first_use and not gathering.heard_any())
             yield False
-        received = gathering.messages()
+        received = {member: receiving.message() for member, receiving in gathering.receives.items()}
         everyones = [received.get(member, mine).view(np.int64) for member in range(self._comm.size)]
         for member, theirs in enumerate(everyones):
             if theirs[:3].tolist() != everyones[0][:3].tolist():

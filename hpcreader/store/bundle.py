@@ -8,6 +8,13 @@ import numpy as np
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.fields import Column, Fields
 
+BULKY = 2**19  # bytes
+
+
+def bulky(size: int) -> bool:
+    """Whether one sample's array of this many bytes is worth Python calls of its own."""
+    return size >= BULKY
+
 
 class Bundle:
     """Fixed fields have their arrays from the start. Any other gets a list when its first sample arrives."""
@@ -27,6 +34,10 @@ class Bundle:
             return column[row, ...]
         column[row] = self.pool.empty(like.shape, like.dtype)
         return column[row]
+
+    def put(self, row: int, name: str, array: np.ndarray) -> None:
+        """A C-contiguous array that will never change."""
+        np.copyto(self.room(row, name, array), array)
 
     def scatter(self, rows: np.ndarray, columns: Mapping[str, Column]) -> None:
         for name, values in columns.items():

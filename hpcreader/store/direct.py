@@ -11,6 +11,7 @@ from hpcreader.cluster.watchdog import Watchdog
 from hpcreader.core.buffers import BufferPool, fresh_bytes
 from hpcreader.core.fields import Columns
 from hpcreader.store import wire
+from hpcreader.store.bundle import Bundle
 from hpcreader.store.errands import Errand
 from hpcreader.store.exchange import Supply
 from hpcreader.store.remote import RemoteExchange, rows_by_node
@@ -31,31 +32,34 @@ class Direct(RemoteExchange):
         self._roll_call = RollCall(cluster, lambda: set().union(*self._awaited.copy().values()), watchdog.timeout)
         watchdog.checks.append(self._roll_call)
         self._incoming = Receiving(self._comm, None, REQUEST, fresh_bytes)
-        super().__init__(supplies, threaded=True)
+        super().__init__(supplies, watchdog, threaded=True)
 
     def finish(self) -> None:
         super().finish()
         self._roll_call.close()
 
-    def _exchange(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Errand[Columns]:
-        supply, tag = self.supplies[role], next(self._tags)
+    def _fetch(self, tag: int, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Errand[Columns]:
+        supply, replies = self.supplies[role], self._replies[role]
         with supply.meter.stage("plan"):
             rows_of = rows_by_node(supply.owners(ids))
-        own_rows = rows_of.pop(self._node, None)
-        replies, requests = [], []
+        own_rows, window = rows_of.pop(self._node, None), Bundle.empty(supply.fields, len(ids), pool)
+        arrays, messages, requests = [], [], []
         for node, rows in rows_of.items():
-            server, at_most = self._servers[node], wire.most_bytes(supply.fields, len(rows))
-            replies.append(Receiving(self._comm, server, tag, self._messages.empty, at_most))
+            server = self._servers[node]
+            arrays += [Receiving.into(self._comm, server, tag + 1, place) for place in replies.places(window, rows)]
+            messages.append(Receiving(self._comm, server, tag, self._messages.empty, replies.most_bytes(len(rows))))
             requests.append(Sending(self._comm, np.concatenate([[role, epoch, tag], ids[rows]]), server, REQUEST))
-        self._awaited[tag] = [reply.rank for reply in replies]
-        yield from self._timed(supply, until_done([*replies, *requests]))
+        self._awaited[tag] = [message.rank for message in messages]
+        yield from self._timed(supply, until_done([*arrays, *messages, *requests]))
         del self._awaited[tag]
+        self._count(supply, [*arrays, *messages])
 
-        bundle = self._own_part(supply, epoch, ids, own_rows, pool)
+        if own_rows is not None:
+            supply.fill(epoch, ids[own_rows], window, own_rows)
         with supply.meter.stage("copy"):
-            for rows, reply in zip(rows_of.values(), replies, strict=True):
-                bundle.scatter(rows, wire.unpack(self._counted(supply, reply.message())))
-        return bundle.columns
+            for rows, message in zip(rows_of.values(), messages, strict=True):
+                window.scatter(rows, wire.unpack(message.message()))
+        return window.columns
 
     def _look_out(self) -> Errand[None] | None:
         if not self._incoming.done():
@@ -63,4 +67,6 @@ class Direct(RemoteExchange):
         rank, request = self._incoming.rank, self._incoming.message().view(np.int64)
         self._incoming = Receiving(self._comm, None, REQUEST, fresh_bytes)
         role, epoch, tag = request[:3].tolist()
-        return until_done([Sending(self._comm, self._answer(self.supplies[role], epoch, request[3:]), rank, tag)])
+        arrays, message = self._replies[role].make(epoch, request[3:])
+        sent_apart = [Sending(self._comm, array, rank, tag + 1) for _, array in arrays]
+        return until_done([*sent_apart, Sending(self._comm, message, rank, tag)])

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from hpcreader.cluster.failing import end_job_on_error
 from hpcreader.cluster.waiting import Pace
+from hpcreader.cluster.watchdog import Watchdog
 
 T = TypeVar("T")
 
@@ -16,18 +17,23 @@ Errand = Generator[bool, None, T]
 
 
 class Errands:
-    """Errands begin in the order given; with no thread, at once in the caller's. `look_out` is asked for more."""
+    """Errands begin in the order given: on a thread that `watchdog` watches or, with none, at once in the caller's.
 
-    def __init__(self, threaded: bool, look_out: Callable[[], Errand | None] = lambda: None) -> None:
+    `look_out` is asked for more.
+    """
+
+    def __init__(self, watchdog: Watchdog | None, look_out: Callable[[], Errand | None] = lambda: None) -> None:
         self._look_out = look_out
         self._inbox: SimpleQueue[Errand] = SimpleQueue()
         self._submitted = threading.Event()
         self._active: list[Errand] = []
         self._unfinished: set[Future] = set()
-        self._open = threaded
+        self._open = watchdog is not None
+        self._turns = 0
         self._thread = threading.Thread(target=self._run_watched, name="hpcreader-exchange", daemon=True)
-        if threaded:
+        if watchdog:
             self._thread.start()
+            watchdog.watch_loop(self._thread, lambda: self._turns)
 
     def submit(self, errand: Errand[T]) -> Future[T]:
         future: Future[T] = Future()
@@ -62,6 +68,7 @@ class Errands:
     def _run(self) -> None:
         pace = Pace(self._sleep)
         while self._open or self._active or not self._inbox.empty():
+            self._turns += 1
             while not self._inbox.empty():
                 self._active.append(self._inbox.get())
             if found := self._look_out():

@@ -1,5 +1,6 @@
-"""Getting a window's samples to the rank that wants them. This base serves a job in which all data is on the node."""
+"""Getting a window's samples to the rank that wants them."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import Future
 from typing import Protocol
@@ -9,7 +10,6 @@ import numpy as np
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.fields import Columns, Fields
 from hpcreader.core.meter import Meter
-from hpcreader.core.workers import Workers
 from hpcreader.store.bundle import Bundle
 
 WINDOWS_AHEAD = 2
@@ -26,31 +26,25 @@ class Supply(Protocol):
         """The node of each sample."""
 
     def fill(self, epoch: int, ids: np.ndarray, bundle: Bundle, rows: np.ndarray | None) -> None:
-        """Put samples that this node owns in these rows (None: all). It may overwrite the other rows."""
+        """Put samples that this node owns in these rows (None: all). It may overwrite other rows, unless bulky."""
 
 
-class Exchange:
-    name = "local"
+class Exchange(ABC):
+    name: str
     lock_step = False  # all ranks must ask for the same windows, and so none is ever cancelled
 
-    def __init__(self, supplies: Sequence[Supply], threaded: bool = True) -> None:
+    def __init__(self, supplies: Sequence[Supply], threaded: bool) -> None:
         self.supplies = supplies
         self.windows_ahead = WINDOWS_AHEAD if threaded else 0
-        self._worker = Workers(int(threaded), "prefetch")
 
+    @abstractmethod
     def request(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Future[Columns]:
         """The samples of the window that begins at position `start`, in memory from `pool`."""
-        return self._worker.submit(self._fetch, role, epoch, start, ids, pool)
 
+    @abstractmethod
     def finish(self) -> None:
         """This rank will ask for no more. It still answers others."""
-        self._worker.close()
 
+    @abstractmethod
     def close(self) -> None:
         """Every rank has finished."""
-
-    def _fetch(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Columns:
-        supply = self.supplies[role]
-        bundle = Bundle.empty(supply.fields, len(ids), pool)
-        supply.fill(epoch, ids, bundle, None)
-        return bundle.columns

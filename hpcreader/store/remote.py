@@ -1,38 +1,38 @@
-"""What the two exchanges between nodes share: packing, unpacking and accounting."""
+"""What the two exchanges between nodes share: a thread, the replies and the accounts."""
 
 import itertools
 import time
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future
 from typing import TypeVar
 
 import numpy as np
 
+from hpcreader.cluster.messages import Receiving
+from hpcreader.cluster.watchdog import Watchdog
 from hpcreader.core.buffers import BufferPool
-from hpcreader.core.errors import ReaderError
 from hpcreader.core.fields import Columns
-from hpcreader.store import wire
-from hpcreader.store.bundle import Bundle
 from hpcreader.store.errands import Errand, Errands
-from hpcreader.store.exchange import WINDOWS_AHEAD, Exchange, Supply
+from hpcreader.store.exchange import Exchange, Supply
+from hpcreader.store.reply import Replies
 
 T = TypeVar("T")
 
-WINDOW_TAGS = range(2, 2**15, 2)  # each with the one after it; MPI promises no more
+WINDOW_TAGS = range(1, 2**15 - 2, 3)  # each with the two after it; MPI promises no more
 FEW_NODES = 4
 
 
-class RemoteExchange(Exchange, ABC):
-    def __init__(self, supplies: Sequence[Supply], threaded: bool) -> None:
-        super().__init__(supplies, threaded=False)
-        self.windows_ahead = WINDOWS_AHEAD if threaded else 0
+class RemoteExchange(Exchange):
+    def __init__(self, supplies: Sequence[Supply], watchdog: Watchdog, threaded: bool) -> None:
+        super().__init__(supplies, threaded)
         self._messages = BufferPool()
-        self._tags = itertools.cycle(WINDOW_TAGS)
-        self._errands = Errands(threaded, self._look_out)  # last, since its thread starts at once
+        self._replies = [Replies(supply, self._messages) for supply in supplies]
+        self._tags = itertools.cycle(WINDOW_TAGS)  # taken on the consumer's thread, and so in its order
+        self._errands = Errands(watchdog if threaded else None, self._look_out)  # last: its thread starts at once
 
     def request(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Future[Columns]:
-        return self._errands.submit(self._exchange(role, epoch, start, ids, pool))
+        return self._errands.submit(self._fetch(next(self._tags), role, epoch, start, ids, pool))
 
     def finish(self) -> None:
         self._errands.finish()
@@ -42,7 +42,7 @@ class RemoteExchange(Exchange, ABC):
         self._messages.clear()
 
     @abstractmethod
-    def _exchange(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Errand[Columns]:
+    def _fetch(self, tag: int, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Errand[Columns]:
         """Get one window."""
 
     def _look_out(self) -> Errand[None] | None:
@@ -61,31 +61,11 @@ class RemoteExchange(Exchange, ABC):
         supply.meter.seconds["exchange"] += max(0, unaccounted() - began)
         return result
 
-    def _answer(self, supply: Supply, epoch: int, ids: np.ndarray) -> np.ndarray:
-        """These samples as a message; or the fault, for those who asked to raise."""
-        try:
-            if wire.laid_out_in_advance(supply.fields):
-                message = wire.blank(supply.fields, len(ids), self._messages.empty)
-                supply.fill(epoch, ids, Bundle(len(ids), wire.unpack(message), self._messages), None)
-                return message
-            bundle = Bundle.empty(supply.fields, len(ids), self._messages)
-            supply.fill(epoch, ids, bundle, None)
-            return wire.pack(bundle.columns, self._messages.empty)
-        except ReaderError as error:
-            return wire.pack_error(error, self._messages.empty)
-
     @staticmethod
-    def _counted(supply: Supply, message: np.ndarray) -> np.ndarray:
-        supply.meter.counts["messages"] += 1
-        supply.meter.counts["bytes_received"] += len(message)
-        return message
-
-    @staticmethod
-    def _own_part(supply: Supply, epoch: int, ids: np.ndarray, rows: np.ndarray | None, pool: BufferPool) -> Bundle:
-        bundle = Bundle.empty(supply.fields, len(ids), pool)
-        if rows is not None:
-            supply.fill(epoch, ids[rows], bundle, rows)
-        return bundle
+    def _count(supply: Supply, received: Iterable[Receiving]) -> None:
+        for receiving in received:
+            supply.meter.counts["messages"] += 1
+            supply.meter.counts["bytes_received"] += len(receiving.message())
 
 
 def rows_by_node(owners: np.ndarray) -> dict[int, np.ndarray]:

@@ -1,6 +1,6 @@
 """A node's records of fixed size: its first ones in memory, the next in spill, and the rest not held."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from hpcreader.core.fields import Columns, Fields, row_sizes
 from hpcreader.core.log import size_text
 from hpcreader.core.meter import Meter
 from hpcreader.core.workers import Workers
-from hpcreader.store.bundle import Bundle
+from hpcreader.store.bundle import Bundle, bulky
 from hpcreader.store.placement import Placement
 from hpcreader.store.space import Space
 
@@ -116,6 +116,8 @@ class Table:
     def _take(self, local: np.ndarray, bundle: Bundle, rows: np.ndarray | None, workers: Workers) -> None:
         if not len(local):
             return
+        if bulky(max(self._sizes.values())):
+            return self._put_each(local.tolist(), bundle, range(len(local)) if rows is None else rows.tolist(), workers)
         if rows is not None:
             if len(rows) * 4 < bundle.size:
                 return bundle.scatter(rows, {name: column[local] for name, column in self._columns.items()})
@@ -128,9 +130,16 @@ class Table:
         def take(part: int) -> None:
             span = slice(len(local) * part // parts, len(local) * (part + 1) // parts)
             for name, column in self._columns.items():
-                column.take(local[span], 0, bundle.columns[name][span], "clip")  # "raise" would copy twice
+                column.take(local[span], 0, bundle.columns[name][span], "wrap")  # the quickest: "raise" copies twice
 
         workers.each(take, parts)
+
+    def _put_each(self, local: list[int], bundle: Bundle, rows: Sequence[int], workers: Workers) -> None:
+        def put(index: int) -> None:
+            for name, column in self._columns.items():
+                bundle.put(rows[index], name, column[local[index], ...])
+
+        workers.each(put, len(local))
 
     def _read_spill(self, records: np.ndarray, bundle: Bundle, rows: np.ndarray) -> None:
         try:

@@ -64,6 +64,7 @@ CASES = [
     Case("transform raises", "epoch", "allgather", f"{ANY_SAMPLE}.*the loss is NaN.*rank 1", level="single"),
     Case("transform loops", "epoch", "direct", stall("transform", ANY_SAMPLE, "in spin"), stalls=True, runner=True),
     Case("transform holds the GIL", "epoch", None, stall("transform", r"id \d+", "trouble.py"), stalls=True, ranks=1),
+    Case("exchange wedged", "epoch", "direct", "(?s)rank 1's thread .* stood still.*trouble.py", stalls=True),
     Case("exception", "epoch", "direct", "(?s)ValueError: the loss is NaN.*rank 1 failed", collective="gloo"),
     Case("exception", "preload", "direct", "(?s)ValueError: the loss is NaN.*Rank 1 is ending", runner=True),
     Case("exception beside a thread", "epoch", "allgather", "rank 2 failed", within=False, runner=True, ranks=3),

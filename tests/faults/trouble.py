@@ -17,6 +17,7 @@ import torch
 from mpi4py import MPI
 
 import hpcreader
+from hpcreader.cluster.waiting import Pace
 from hpcreader.sources.hdf5.source import Hdf5Source
 
 WORLD = MPI.COMM_WORLD
@@ -65,6 +66,10 @@ def break_the_disk():
     os.preadv = preadv
 
 
+def wedge_the_exchange():
+    Pace.pause = lambda *_, **__: threading.Event().wait()
+
+
 def spin():
     while True:
         pass
@@ -101,6 +106,7 @@ FAULTS = {
     "transform raises": in_transform(fail),
     "transform loops": in_transform(spin),
     "transform holds the GIL": in_transform(lambda: ctypes.PyDLL(None).sleep(1000)),
+    "exchange wedged": wedge_the_exchange,
     "exception": fail,
     "exception beside a thread": fail_beside_a_thread,
     "exception, then tidying": fail,

@@ -1,20 +1,21 @@
 """The thread that both exchanges run on."""
 
 import itertools
+from contextlib import closing
 
-from hpcreader.cluster import waiting
+from hpcreader.cluster import Cluster, waiting
+from hpcreader.cluster.watchdog import Watchdog
 from hpcreader.store.errands import Errands
 
 
 def test_the_shortest_sleeps_end_by_themselves(monkeypatch):
     monkeypatch.setattr(waiting, "SPIN", 0)
-    monkeypatch.setattr(waiting, "LONGEST_SLEEP", 1e-7)
-    errands = Errands(threaded=True)
 
     def errand():
-        yield from itertools.repeat(False, 3)
+        yield from itertools.repeat(False, 200)
         return "done"
 
-    for _ in range(200):
-        assert errands.submit(errand()).result(timeout=20) == "done"
-    errands.close()
+    with closing(Watchdog(Cluster(), 600)) as watchdog, closing(Errands(watchdog)) as errands:
+        for nanoseconds in range(50, 3000, 50):  # so that some run out inside the call that is to wait for them
+            monkeypatch.setattr(waiting, "LONGEST_SLEEP", nanoseconds * 1e-9)
+            assert errands.submit(errand()).result(timeout=20) == "done"

@@ -44,11 +44,13 @@ def read_in_each_way(config, ways):
 
     from hpcreader.cluster import messages
     from hpcreader.job import data
+    from hpcreader.store import bundle
 
     data.WINDOW_BYTES = 150  # several windows an epoch
     world, results = MPI.COMM_WORLD, []
     for ranks, store in ways:
         messages.LARGEST_PIECE = store.pop("piece", 2**30)
+        bundle.BULKY = store.pop("bulky", 2**19)
         comm = world.Split(world.rank < ranks)
         results.append(read_everything(config, comm, **store) if world.rank < ranks else None)
     return results
@@ -83,6 +85,8 @@ def test_batches_are_the_same_on_any_ranks_and_nodes(config, alone, nodes, tmp_p
         ways += [
             (4, {"exchange": exchange, "max_mem": 600}),
             (3, {"exchange": exchange, "max_mem": 600, "spill_dir": str(tmp_path)}),
+            (4, {"exchange": exchange, "bulky": 16}),  # the data, but not its label
+            (3, {"exchange": exchange, "bulky": 1, "max_mem": 600, "spill_dir": str(tmp_path)}),
         ]
     if nodes == 2:
         ways += [(4, {"exchange": exchange, "piece": 256, "hold": "encoded"}) for exchange in exchanges]
@@ -100,6 +104,24 @@ def test_batches_are_the_same_on_any_ranks_and_nodes(config, alone, nodes, tmp_p
         assert (stats["store"]["not_held"] > 0) == ("max_mem" in store and "spill_dir" not in store)
         assert (stats["store"]["spilled"] > 0) == ("spill_dir" in store)
     assert not list(tmp_path.iterdir())
+
+
+WIDE = 2**18  # float32 values, a mebibyte
+
+
+def spoil_each_batch(config):
+    with hpcreader.open(config) as data:
+        for batch in (batch for _ in range(3) for batch in data["train"]):
+            assert np.array_equal(batch["data"], [made.row(sample, WIDE) for sample in batch.ids.tolist()])
+            assert batch["label"].tolist() == (batch.ids % 10).tolist()
+            batch["data"].zero_()
+        return data["train"].stats()["bytes_received"]
+
+
+@pytest.mark.parametrize("exchange", ["direct", "allgather"])
+def test_large_samples_cross_nodes_and_are_the_users_to_change(tmp_path, exchange):
+    config = made.config(made.hdf5_rows(tmp_path, (7, 11), WIDE), batch=6, data_store={"exchange": exchange})
+    assert min(on_ranks(spoil_each_batch, config, ranks=3, nodes=3).results) > 4 * WIDE
 
 
 def replica_batches(config):

@@ -1,0 +1,35 @@
+"""The exchange of a job in which every node has all the data."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future
+
+import numpy as np
+
+from hpcreader.core.buffers import BufferPool
+from hpcreader.core.fields import Columns
+from hpcreader.core.workers import Workers
+from hpcreader.store.bundle import Bundle
+from hpcreader.store.exchange import Exchange, Supply
+
+
+class Local(Exchange):
+    name = "local"
+
+    def __init__(self, supplies: Sequence[Supply]) -> None:
+        super().__init__(supplies, threaded=True)
+        self._worker = Workers(1, "prefetch")
+
+    def request(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Future[Columns]:
+        return self._worker.submit(_fetch, self.supplies[role], epoch, ids, pool)
+
+    def finish(self) -> None:
+        self._worker.close()
+
+    def close(self) -> None:
+        pass
+
+
+def _fetch(supply: Supply, epoch: int, ids: np.ndarray, pool: BufferPool) -> Columns:
+    bundle = Bundle.empty(supply.fields, len(ids), pool)
+    supply.fill(epoch, ids, bundle, None)
+    return bundle.columns
