@@ -12,7 +12,7 @@ from hpcreader.config.model import Reader
 from hpcreader.config.paths import plain_path
 from hpcreader.core.errors import ConfigError, ListError
 from hpcreader.core.listing import Listing, Members
-from hpcreader.core.strings import Strings, as_path, as_text
+from hpcreader.core.strings import Strings, as_path
 from hpcreader.lists.entries import ARRAY_SUFFIXES, Entries, is_data_file, parse_entries
 from hpcreader.lists.faults import Faults, quoted
 from hpcreader.lists.header import parse_header
@@ -34,7 +34,7 @@ def read_listing(reader: Reader, matched: list[str] | None = None) -> Listing:
         listing = _match_pattern(reader, reader.data_file_pattern, matched)
     elif reader.data_filename and _names_data_file(reader):
         folder, name = os.path.split(reader.data_filename)
-        listing = _of_files(reader, reader.data_filename, plain_path(folder), [as_text(name)])
+        listing = _of_files(reader, reader.data_filename, plain_path(folder), [name])
     elif reader.data_filename:
         listing = _read_list(reader, reader.data_filename)
     else:
@@ -58,14 +58,14 @@ def _match_pattern(reader: Reader, pattern: str, matched: list[str] | None) -> L
         raise config_error(reader, 'the detection reader needs a list of "image annotation" lines, not a pattern')
     folder, pattern = plain_path(reader.data_filedir), pattern.lstrip("/")
     origin = os.path.join(folder, pattern)
-    names = matched or sorted(set(map(as_text, glob.glob(pattern, root_dir=folder, recursive=True))))
+    names = matched or sorted(set(glob.glob(pattern, root_dir=folder, recursive=True)))
     if not names:
         raise ListError(f"{origin}: no file matches")
     return _of_files(reader, origin, folder, names)
 
 
 def _of_files(reader: Reader, origin: str, folder: str, names: list[str]) -> Listing:
-    listing = Listing(origin, folder, Strings.of(names), np.zeros(len(names), np.uint32))
+    listing = Listing(origin, folder, Strings.of(names), np.zeros(len(names), np.uint32), native=True)
     if reader.name == "video":
         return replace(listing, first_frames=np.full(len(names), -1), first_use=np.arange(len(names)))
     return listing

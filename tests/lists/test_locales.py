@@ -15,6 +15,14 @@ from PIL import Image
 FILES = {
     "listé.txt": "SINGLE-SAMPLE\n2\ndonnées\nétiquettes.txt\nété/猫.png\nhiver/ü.png\n",
     "étiquettes.txt": "{root}/données/hiver/ü.png 0\nété/猫.png 1\n",
+    "tables.txt": "tablé.h5\n",
+    "found.yaml": """
+mini_batch_size: 1
+run_record: found.json
+reader:
+  - {name: image, data_filedir: données, data_file_pattern: "ét*/*.png"}
+  - {name: numpy, role: rows, data_filename: tablé.npz, sample: row, fields: [é]}
+""",
     "rooted.txt": "/été/猫.png 1\n/hiver/ü.png 0\n",
     "réglage.yaml": """
 mini_batch_size: 2
@@ -23,8 +31,7 @@ data_store: {spill_dir: données}
 reader:
   - {name: image, sample_list: listé.txt, transforms: [subtract_mean: {mean_file: moyenné.npy}]}
   - {name: image, role: rooted, data_filename: rooted.txt, data_filedir: données}
-  - {name: image, role: matched, data_filedir: données, data_file_pattern: "ét*/*.png"}
-  - {name: numpy, role: rows, data_filename: tablé.npz, sample: row, fields: [é]}
+  - {name: hdf5, role: rows, sample_list: tables.txt, sample: row, fields: [grüppe/é, virtuél]}
 """,
     "net.prototxt": 'layer { type: "ImageData" image_data_param { source: "rooted.txt" root_folder: "données" } }',
     "old.prototext": 'data_reader { reader { name: "imagenet" data_filedir: "../là" index_list: "listé.txt" } }',
@@ -40,12 +47,14 @@ for words in sys.argv[1:]:
 reader = {"name": "image", "data_filename": "rooted.txt", "data_filedir": os.fsdecode(b"donn\xc3\xa9es")}
 print(*hpcreader.replay({"mini_batch_size": 2, "reader": [reader]}, epoch=0, step=0).names)
 """
+FOUND = ["b6cd7d6d1e01ae48f80a6fdd641f28d8", "7c15cce812ded9d2100f45ab28cf9db7"]  # as 0.1.0 stored them
 COMMANDS = [
     "run réglage.yaml",
     "check réglage.yaml --deep",
     "order journée.json --epoch 0 --name été/猫.png",
-    "order réglage.yaml --epoch 0 --role matched",
-    "order réglage.yaml --epoch 0 --role rows --set reader.rows.data_filename='tablé.npz'",
+    "order réglage.yaml --epoch 0 --role rows --set reader.rows.label_prefix='é'",
+    "run found.yaml",
+    "replay found.json --epoch 0 --step 0 --out found.npz",
     "convert réglage.yaml",
     "check net.prototxt --deep",
     "check old.prototext --deep --set mini_batch_size=1",
@@ -66,6 +75,11 @@ def root(tmp_path_factory):
     np.savez(root / "tablé.npz", é=np.arange(4))
     with h5py.File(root / "tablé.h5", "w") as file:
         file["grüppe/é"] = np.arange(4)
+        layout = h5py.VirtualLayout((4,), np.int64)
+        layout[:] = h5py.VirtualSource("sourcé.h5", "x", (4,))
+        file.create_virtual_dataset("virtuél", layout)
+    with h5py.File(root / "sourcé.h5", "w") as file:
+        file["x"] = np.arange(4)
     for name, text in FILES.items():
         (root / name).write_text(text.replace("{root}", str(root)))
     return root
@@ -101,3 +115,5 @@ def test_in_latin_1(root, in_utf_8, tmp_path):
     if not shutil.which("localedef") or subprocess.run(make, capture_output=True).returncode:
         pytest.skip("localedef cannot make a Latin-1 locale")
     assert results(root, LC_ALL="latin1", LOCPATH=str(tmp_path)) == in_utf_8
+    # Names that were found, and not listed, keep the locale's spelling, since stored states hold their fingerprint.
+    assert [reader["fingerprint"] for reader in json.loads((root / "found.json").read_text())["readers"]] == FOUND

@@ -8,7 +8,7 @@ from h5py import h5d, h5t
 from hpcreader.core.errors import DataError
 from hpcreader.sources.arrays.stored import Contiguous, Stored
 from hpcreader.sources.hdf5.chunks import GZIP, SHUFFLED_GZIP, ChunkedArray
-from hpcreader.sources.hdf5.files import Hdf5File, decode
+from hpcreader.sources.hdf5.files import Hdf5File
 from hpcreader.sources.hdf5.library import LibraryArray
 from hpcreader.sources.hdf5.virtual import VirtualArray
 
@@ -50,7 +50,7 @@ def _check_external_storage(library: LibraryArray, dataset: h5d.DatasetID, size:
     prefix = os.environ.get("HDF5_EXTFILE_PREFIX", "").replace("${ORIGIN}", os.path.dirname(library.holder.path))
     for index in range(creation.get_external_count()):
         name, offset, length = creation.get_external(index)
-        path, needed = os.path.join(prefix, decode(name)), min(length, size)
+        path, needed = os.path.join(prefix, os.fsdecode(name)), min(length, size)
         if needed and (not os.path.exists(path) or os.path.getsize(path) < offset + needed):
             raise DataError(f'"{library.path}" keeps its values in {path}, which is missing or truncated')
         size -= needed

@@ -1,6 +1,7 @@
 """Datasets that HDF5 itself reads: every layout, filter and type."""
 
 import math
+import os
 from functools import cache
 from io import BytesIO
 
@@ -24,7 +25,7 @@ class LibraryArray(Stored):
         super().__init__(self._element.base, self.extent + self._element.shape)
         self.path = path
         self._file = file
-        holder = decode(h5py.h5f.get_name(dataset))
+        holder = os.fsdecode(h5py.h5f.get_name(dataset))
         self.holder = file if holder == file.path else DataFile(holder)  # behind an external link
 
         creation = dataset.get_create_plist()
