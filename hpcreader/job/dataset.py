@@ -24,6 +24,7 @@ from hpcreader.store.placement import Placement
 from hpcreader.transforms import Pipeline, Plan
 
 LABEL = Field(np.dtype(np.int64), ())
+SMALL_CHUNK = 64 * 2**20  # bytes; a few more of these on one node than on another do no harm
 
 #: The i-th sample asked for, and how many of its role's transform steps it has had already.
 Samples = Callable[[int], tuple[Sample, int]]
@@ -102,11 +103,13 @@ class Dataset(ABC):
         return np.arange(slots.start, slots.stop) if records is None else records[slots.start : slots.stop]
 
     def place(self, replicated: bool) -> None:
-        """Deal the records to ranks, in equal numbers of whole chunks, unless a chunk is more than a rank's share."""
+        """Deal the records to ranks evenly, in extents that cut few chunks: none, if the chunks are small."""
         cluster = self.rank.cluster
-        grain = min(self.catalog.grain, -(-self.count // cluster.size))
-        rounds = -(-self.count // (self.longest_extent() * cluster.size))
-        extent = -(-self.count // (rounds * cluster.size * grain)) * grain
+        share = -(-self.count // cluster.size)
+        grain = min(self.catalog.grain, share)
+        rounds = -(-share // max(self.longest_extent(), grain))
+        unit = grain if grain * self.record_size() <= SMALL_CHUNK else 1
+        extent = -(-share // (rounds * unit)) * unit
         self.placement = Placement(self.count, extent, cluster.node_of, cluster.rank, replicated)
 
     def note_files(self, ids: np.ndarray) -> None:

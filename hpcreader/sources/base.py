@@ -23,7 +23,7 @@ class Contents:
     count: int
     fields: Fields  # may be empty if the count is 0
     groups: list[str] | None = None  # its samples' names, where a sample is a group
-    grain: int = 1  # rows in a compressed chunk
+    grain: int = 1  # rows that are compressed together, and so best read by one rank
     exact: bool = True  # False if `fields` comes from only some of its samples
 
 

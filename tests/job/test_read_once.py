@@ -68,6 +68,28 @@ def test_a_split_reads_its_file_once(tmp_path):
     assert bytes_read() - before == pytest.approx(2000 * 2000 * 4, rel=0.05)
 
 
+def read_in_open(config):
+    from hpcreader.job import arrays
+    from hpcreader.sources.arrays import zipped
+
+    arrays.EXTENT_BYTES, zipped.AT_ONCE, zipped.BLOCK = 2**16, 0, 2**14  # so that small files act as large ones
+    hpcreader.open(config).close()  # imports read files too
+    before = bytes_read()
+    with hpcreader.open(config) as data:
+        read = bytes_read() - before
+        assert all(batch["data"][:, 0].tolist() == batch.ids.tolist() for batch in data["train"])
+    return read
+
+
+def test_each_deflated_array_is_inflated_once_by_one_rank(tmp_path):
+    values = np.random.default_rng(0).integers(2**31, size=(4000, 500), dtype=np.int32)
+    values[:, 0] = np.arange(4000)
+    for number, part in enumerate(np.split(values, 4)):
+        np.savez_compressed(tmp_path / f"{number}.npz", data=part)
+    reader = {"name": "numpy", "data_filedir": str(tmp_path), "data_file_pattern": "*.npz", "sample": "row"}
+    assert sum(on_ranks(read_in_open, made.config(reader, batch=500), ranks=2).results) < 1.2 * values.nbytes
+
+
 @pytest.mark.parametrize("max_mem", ["1GiB", 0])
 def test_samples_wider_than_the_first_are_found_before_any_batch(tmp_path, max_mem):
     values = {f"g{k:02}": np.full(2, k, np.int8) for k in range(30)} | {"g17": np.array([300, 301, 302], np.int16)}

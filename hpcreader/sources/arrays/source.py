@@ -84,7 +84,10 @@ class TreeSource(ArraySource):
         return self._tables.get(entry, lambda: self.make_table(entry))
 
     def make_table(self, entry: int) -> Table | None:
-        tree, by_row = self.tree(entry), self.sample == "row"
+        return self.table_of(self.tree(entry))
+
+    def table_of(self, tree: Tree) -> Table | None:
+        by_row = self.sample == "row"
         return None if by_row and tree.is_empty() else Table(self.recipes(tree), tree, by_row=by_row)
 
 

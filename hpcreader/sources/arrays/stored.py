@@ -18,6 +18,7 @@ class Stored(ABC):
     """It holds no file open, so it can be kept for the whole job."""
 
     grain = 1  # rows that share a compressed chunk
+    stream_rows = 0  # rows of which the first read, however short, costs as much as reading them all
     chunk_bytes = 0
     weight = 2 << 10  # about the most memory that it will keep
 
@@ -44,6 +45,10 @@ class Stored(ABC):
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)
         self.read(rows, values)
         return values
+
+    def moved(self, old: Bytes, new: Bytes) -> "Stored | None":
+        """The array at the same place in `new`, if this one is just a stretch of `old`."""
+        return None
 
     @property
     def row(self) -> Field:
@@ -77,6 +82,10 @@ class Contiguous(Stored):
         self._offset = offset
         self.weight += source.weight
         self.grain = max(1, min(math.prod(shape[:1]), source.spacing // max(self.row_bytes, 1)))
+        self.stream_rows = math.prod(shape[:1]) * (source.spacing > 1)
+
+    def moved(self, old: Bytes, new: Bytes) -> Stored | None:
+        return type(self)(self.dtype, self.shape, new, self._offset) if self._source is old else None
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         first = rows.item(0)
@@ -99,6 +108,10 @@ class Whole(Stored):
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         self._array.read_all(out[0, ...])
+
+    def moved(self, old: Bytes, new: Bytes) -> Stored | None:
+        array = self._array.moved(old, new)
+        return array and Whole(array)
 
 
 class ColumnMajor(Contiguous):

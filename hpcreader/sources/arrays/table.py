@@ -1,11 +1,13 @@
 """The samples of one file, where a sample is a row of its arrays or the whole of them."""
 
+import copy
 from collections import defaultdict
 
 import numpy as np
 
 from hpcreader.core.errors import DataError
 from hpcreader.core.fields import Columns, Fields
+from hpcreader.sources.arrays.files import Bytes
 from hpcreader.sources.arrays.makers import Input, Maker, field_maker
 from hpcreader.sources.arrays.recipes import MAX_LISTED, Recipes, Tree
 from hpcreader.sources.arrays.stored import BAND, Stored, Whole, pieces
@@ -25,7 +27,8 @@ class Table:
 
         self.count = self._common_length()
         self.fields: Fields = {name: maker.field for name, maker in makers.items()}
-        self.grain = _widest(self._arrays).grain  # a narrow array's long chunks are cheap to inflate twice
+        widest = _widest(self._arrays)  # a narrow array's long chunks are cheap to inflate twice
+        self.grain = max(widest.grain, widest.stream_rows)
         self.weight = sum(array.weight for array in self._arrays.values()) + (len(makers) << 9)
         self.fits: Fields | None = None  # the catalog's fields that it was last checked against
 
@@ -33,6 +36,12 @@ class Table:
         self._makers: dict[tuple[str, ...], list[Maker]] = defaultdict(list)
         for name, recipe in recipes.items():
             self._makers[recipe.arrays].append(makers[name])
+
+    def moved(self, old: Bytes, new: Bytes) -> "Table | None":
+        """The table of a file that is laid out as this one's is, if its arrays are all just stretches of `old`."""
+        table = copy.copy(self)
+        table._arrays = {path: moved for path, array in self._arrays.items() if (moved := array.moved(old, new))}
+        return table if len(table._arrays) == len(self._arrays) else None
 
     def _common_length(self) -> int:
         lengths = {path: array.shape[0] for path, array in self._arrays.items()}

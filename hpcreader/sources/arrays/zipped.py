@@ -11,6 +11,7 @@ from typing import Any
 
 import deflate
 import numpy as np
+from isal import isal_zlib
 
 from hpcreader.core.errors import DamagedSample, DataError
 from hpcreader.sources.arrays.files import Bytes, DataFile, bytes_of
@@ -67,14 +68,20 @@ class _Mark:
     consumed: int
     state: Any
 
+    def copy(self) -> "_Mark":
+        return _Mark(self.position, self.consumed, self.state.copy())
+
 
 class DeflatedMember(Member):
-    """The first read of a large one goes through all of it, to check it and to leave marks for later reads."""
+    """The first read of a large one goes through all of it, to check it. Later ones leave marks as they go.
+
+    ISA-L inflates more than twice as fast as zlib, but cannot copy its state to make a mark.
+    """
 
     def __init__(self, file: DataFile, info: zipfile.ZipInfo) -> None:
         super().__init__(file, info)
         self._marks: list[_Mark] = []
-        self._first_pass = threading.Lock()
+        self._lock = threading.Lock()
         self.spacing = self.size if self.size <= AT_ONCE else max(BLOCK, self.size // MAX_MARKS)
         self.weight = 0 if self.size <= AT_ONCE else self.size // self.spacing * MARK_BYTES
 
@@ -94,9 +101,9 @@ class DeflatedMember(Member):
         try:
             if self.size <= AT_ONCE:
                 _copy(0, self._all(), offsets, target)
-            elif not self._mark(offsets, target):
+            elif not self._first_pass(offsets, target):
                 self._from_marks(offsets, target)
-        except (zlib.error, deflate.DeflateError):
+        except (zlib.error, isal_zlib.error, deflate.DeflateError):  # type: ignore[misc]
             raise self._damaged("does not inflate") from None
         self._file.check_unchanged()
 
@@ -105,37 +112,38 @@ class DeflatedMember(Member):
         self._check_sum(deflate.crc32(data), len(data))
         return data
 
-    def _mark(self, offsets: np.ndarray, target: np.ndarray) -> bool:
-        """Make the first pass, serving this read on the way, unless it has been made."""
-        with self._first_pass:
+    def _first_pass(self, offsets: np.ndarray, target: np.ndarray) -> bool:
+        """Make it, serving this read on the way, unless it has been made."""
+        with self._lock:
             if self._marks:
                 return False
-            marks, crc, size = [_Mark(0, 0, zlib.decompressobj(-zlib.MAX_WBITS))], 0, 0
-            for block, after in self._blocks(marks[0]):
+            crc = size = 0
+            for block, after in self._blocks(_Mark(0, 0, isal_zlib.decompressobj(-zlib.MAX_WBITS))):
                 _copy(size, block, offsets, target)
                 crc, size = deflate.crc32(block, crc), after.position
-                if size >= marks[-1].position + self.spacing:
-                    marks.append(_Mark(size, after.consumed, after.state.copy()))
             self._check_sum(crc, size)
-            self._marks = marks
+            self._marks = [_Mark(0, 0, zlib.decompressobj(-zlib.MAX_WBITS))]
             return True
 
     def _from_marks(self, offsets: np.ndarray, target: np.ndarray) -> None:
         width, position = target.shape[1], 0
-        blocks = self._blocks(self._marks[0])
+        blocks = self._blocks(self._marks[0].copy())
         while (unfinished := offsets.searchsorted(position - width, "right")) < len(offsets):
             mark = self._marks[bisect_right(self._marks, offsets[unfinished], key=lambda mark: mark.position) - 1]
             if mark.position > position:
-                blocks, position = self._blocks(mark), mark.position
-            block = next(blocks, (b"",))[0]
+                blocks, position = self._blocks(mark.copy()), mark.position
+            block, after = next(blocks, (b"", mark))
             if not block:
                 raise self._damaged("ends early")
             _copy(position, block, offsets, target)
-            position += len(block)
+            position = after.position
+            with self._lock:
+                if position >= self._marks[-1].position + self.spacing:
+                    self._marks.append(after.copy())
 
     def _blocks(self, mark: _Mark) -> Iterator[tuple[bytes, _Mark]]:
-        """Each block from the mark on, and the place after it, whose state lasts until the next block."""
-        position, consumed, state = mark.position, mark.consumed, mark.state.copy()
+        """Each block from the mark on, and the place after it. They use up the mark's state."""
+        position, consumed, state = mark.position, mark.consumed, mark.state
         while not state.eof:
             packed = self._file.read(self._start + consumed, min(BLOCK >> 4, self._info.compress_size - consumed))
             block = state.decompress(packed, BLOCK)

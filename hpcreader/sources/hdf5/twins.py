@@ -13,14 +13,8 @@ from h5py import h5d, h5o
 
 from hpcreader.sources.arrays.stored import Stored
 from hpcreader.sources.hdf5.datasets import is_as_numpy_has_it
-from hpcreader.sources.hdf5.files import Hdf5File, decode
-from hpcreader.sources.hdf5.netcdf import ATTRIBUTES
-
-# From the HDF5 file format specification: message types, a message's flag, and a version 2 header's flags.
-NIL, LAYOUT, ATTRIBUTE, MODIFIED = 0x00, 0x08, 0x0C, 0x12
-IS_SHARED = 0x02
-HAS_ORDER, HAS_LIMITS, HAS_TIMES = 0x04, 0x10, 0x20
-MAX_HEADER = 1 << 17
+from hpcreader.sources.hdf5.files import Hdf5File
+from hpcreader.sources.hdf5.headers import read_header
 
 
 @dataclass(frozen=True)
@@ -61,10 +55,10 @@ def pattern_of(file: Hdf5File, dataset: h5d.DatasetID, array: Stored) -> Pattern
         return None
     base = creation.get_userblock()
     address = base + h5o.get_info(dataset).addr
-    parsed = _parse(file, address)
-    if parsed is None:
+    found = read_header(file, address)
+    if found is None or found.layout is None:
         return None
-    header, fixed, place = parsed
+    header, fixed, place = found.data, found.fixed, found.layout
     if header[place] not in (3, 4, 5):  # the layout message's version
         return None
     compact = header[place + 1] == h5d.COMPACT
@@ -78,47 +72,3 @@ def pattern_of(file: Hdf5File, dataset: h5d.DatasetID, array: Stored) -> Pattern
         return None
     fixed[place : place + (size if compact else 8)] = 0
     return Pattern(file, base, np.frombuffer(header, np.uint8), fixed, place, compact)
-
-
-def _parse(file: Hdf5File, address: int) -> tuple[bytes, np.ndarray, int] | None:
-    """A header's first block, the mask of its bytes that matter, and where its layout message is."""
-    prefix = bytes(file.read(address, min(40, file.size - address)))
-    if prefix.startswith(b"OHDR\x02"):
-        flags = prefix[5]
-        at, width = 6 + 16 * bool(flags & HAS_TIMES) + 4 * bool(flags & HAS_LIMITS), 1 << (flags & 3)
-        start, length = at + width, int.from_bytes(prefix[at : at + width], "little")
-        message, free = (
-            struct.Struct("<BHB2x" if flags & HAS_ORDER else "<BHB"),
-            slice(6, 22 if flags & HAS_TIMES else 6),
-        )
-    elif prefix.startswith(b"\x01\x00"):
-        start, length = 16, int.from_bytes(prefix[8:12], "little")
-        message, free = struct.Struct("<HHB3x"), slice(4, 8)  # the count of links to it
-    else:
-        return None
-    if length > MAX_HEADER:
-        return None
-    header = bytes(file.read(address, start + length))
-    fixed = np.full(len(header), 255, np.uint8)
-    fixed[free] = 0
-    layout = None
-    while start + message.size <= len(header):
-        kind, size, message_flags = message.unpack_from(header, start)
-        start += message.size
-        if kind in (NIL, MODIFIED):
-            fixed[start : start + size] = 0
-        elif kind == ATTRIBUTE and not message_flags & IS_SHARED:
-            fixed[start + _telling_bytes(header[start : start + size]) : start + size] = 0
-        elif kind == LAYOUT:
-            layout = start
-        start += size
-    return None if layout is None else (header, fixed, layout)
-
-
-def _telling_bytes(attribute: bytes) -> int:
-    """How much of an attribute's message a twin must share: only up to its name, unless it changes the values."""
-    start = {1: 8, 2: 8, 3: 9}.get(attribute[0])  # by version
-    if start is None:
-        return len(attribute)
-    stop = start + int.from_bytes(attribute[2:4], "little")
-    return len(attribute) if decode(attribute[start:stop]).rstrip("\0") in ATTRIBUTES else stop
