@@ -3,8 +3,9 @@
 import argparse
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from hpcreader.cluster import Cluster, join, launch, resources
 from hpcreader.cluster.failing import end_job_on_uncaught_exception
 from hpcreader.config import Config
 from hpcreader.config.model import DataStore
+from hpcreader.core.buffers import BufferPool
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
-from hpcreader.core.log import size_text
+from hpcreader.core.fields import WiderFields
+from hpcreader.core.log import counted, size_text
 from hpcreader.job.agreement import agreed_config
 from hpcreader.job.arrays import RaggedDataset
 from hpcreader.job.catalogs import open_list
@@ -23,8 +26,11 @@ from hpcreader.job.datasets import open_dataset
 from hpcreader.job.media import MediaDataset
 from hpcreader.job.preload import preload
 from hpcreader.job.roles import check_steps, make_order, make_steps, role_names
+from hpcreader.job.supply import RoleSupply
+from hpcreader.store.bundle import Bundle
 
 CLASSES_LISTED = 20
+SAMPLES_TRIED = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -70,14 +76,15 @@ def main(args: argparse.Namespace) -> None:
                 for role in dataset.selection.roles:
                     with noting():
                         lines += _describe(config, dataset, role, ranks)
+                    with noting():
+                        cluster.from_first(partial(_try_transforms, config, dataset, role))
     if cluster.rank == 0:
         for line in *lines, *_memory_plan(config.data_store, datasets, nodes):
             print(line)
         if not faults:
             print("no faults" + ("" if args.deep else "; --deep also reads every sample"))
     sys.stdout.flush()
-    count = f"{len(faults)} fault{'s' * (len(faults) > 1)}"
-    cluster.raise_any(ReaderError("\n".join([f"{count}:", *faults])) if faults else None)
+    cluster.raise_any(ReaderError("\n".join([f"{counted(len(faults), 'fault')}:", *faults])) if faults else None)
 
 
 def _examine(dataset: Dataset, deep: bool) -> Dataset:
@@ -95,13 +102,24 @@ def _examine(dataset: Dataset, deep: bool) -> Dataset:
     return dataset
 
 
+def _try_transforms(config: Config, dataset: Dataset, role: str) -> None:
+    """On the role's first samples, since some faults, such as a crop that is too large, need real sizes to show."""
+    order = make_order(config, dataset.reader, role, len(dataset.catalog), dataset.selection.roles[role])
+    supply = RoleSupply(dataset, order, dataset.rank.meter)
+    ids = order.ids_at(0, np.arange(min(order.size, SAMPLES_TRIED) if supply.plan.steps else 0))
+    dataset.files.forgiven = ()
+    for sample in np.setdiff1d(ids, list(dataset.files.skipped)):
+        with suppress(DamagedSample, WiderFields):  # which only reading every sample can judge
+            supply.fill(0, np.array([sample]), Bundle.empty(supply.fields, 1, BufferPool()), None)
+
+
 def _describe(config: Config, dataset: Dataset, role: str, ranks: int) -> Iterator[str]:
     catalog, selected = dataset.catalog, dataset.selection.roles[role]
     order = make_order(config, dataset.reader, role, len(catalog), selected)
     steps, plan = make_steps(config, dataset.reader, order, ranks), dataset.bind(dataset.pipelines[role])
     yield (
         f"{role}: {order.size:,} samples from {len(catalog.listing):,} entries of {catalog.listing.origin}, "
-        f"{len(steps):,} steps of {steps.batch_size} on {ranks} rank{'s' * (ranks > 1)}"
+        f"{counted(len(steps), 'step')} of {steps.batch_size} on {counted(ranks, 'rank')}"
     )
     for name, field in plan.fields.items():
         final = replace(field, dtype=np.dtype(np.float32)) if name in plan.affine else field
@@ -112,7 +130,8 @@ def _describe(config: Config, dataset: Dataset, role: str, ranks: int) -> Iterat
         )
         each = ", ".join(f"{label}: {count:,}" for label, count in zip(classes[:CLASSES_LISTED], counts, strict=False))
         each += ", ..." * (len(classes) > CLASSES_LISTED)
-        yield f"  {len(classes):,} classes of {counts.min():,} to {counts.max():,} samples ({each})"
+        sizes = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
+        yield f"  {len(classes):,} classes of {sizes} samples ({each})"
     check_steps(role, steps)
 
 
@@ -125,7 +144,7 @@ def _memory_plan(settings: DataStore, datasets: list[Dataset], nodes: int) -> It
     compact = sum(dataset.count * dataset.record_size() for dataset in datasets)
     decoded = sum(d.count * (d.decoded_size if isinstance(d, MediaDataset) else d.record_size()) for d in datasets)
     forms = {"": compact} if compact == decoded else {"encoded": compact, "decoded": decoded}
-    yield f"memory on {nodes} node{'s' * (nodes > 1)}, with {size_text(limit)} each ({origin}):"
+    yield f"memory on {counted(nodes, 'node')}, with {size_text(limit)} each ({origin}):"
     for form, size in forms.items():
         if settings.hold in ("auto", form) or not form:
             rest = "go to spill_dir" if settings.spill_dir else "be read again every epoch"

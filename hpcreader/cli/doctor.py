@@ -17,7 +17,7 @@ from hpcreader.core.errors import ClusterError, ReaderError
 from hpcreader.core.log import size_text
 
 PACKAGES = ("hpcreader", "torch", "mpi4py", "numpy", "h5py")
-EXTRAS = {"video": "av", "filters": "hdf5plugin", "mpich": "mpich"}
+EXTRAS = {"video": "av", "filters": "hdf5plugin"}
 RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "FLUX_TASK_RANK", "SLURM_PROCID")
 
 Line = tuple[str, str]

@@ -8,7 +8,7 @@ import psutil
 
 import hpcreader
 from hpcreader.cli import arguments
-from hpcreader.core.log import size_text
+from hpcreader.core.log import counted, size_text
 
 if TYPE_CHECKING:
     from hpcreader import Data, Role
@@ -27,7 +27,8 @@ def main(args: argparse.Namespace) -> None:
         role = data.cluster.agree(lambda: data[args.role])
         role.quiet()  # with no model, the reader is bound to be the bottleneck
         if data.rank == 0:
-            job = f"{data.world_size} ranks, {data.cluster.nodes} nodes, {data.exchange} exchange, {data.device}"
+            size = f"{counted(data.world_size, 'rank')}, {counted(data.cluster.nodes, 'node')}"
+            job = f"{size}, {data.exchange} exchange, {data.device}"
             print(f"opened in {time.perf_counter() - began:.2f} s ({job})", flush=True)
         for epoch in role.epochs(args.epochs):
             _run_epoch(data, role, epoch)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from hpcreader.core.log import log, size_text
+from hpcreader.core.log import counted, log, size_text
 from hpcreader.job.dataset import Dataset, Rank
 from hpcreader.job.media import MediaDataset
 from hpcreader.store.space import Space
@@ -19,7 +19,7 @@ def summarise(dataset: Dataset, space: Space, rank: Rank) -> dict[str, Any]:
     total = {key: sum(node[key] for node in nodes) for key in ("memory", "spill", "in_memory", "spilled", "not_held")}
     forms = {node["hold"] for node in nodes if "hold" in node and node["in_memory"] + node["spilled"]}
     held = f", held {forms.pop() if len(forms) == 1 else 'partly decoded'}" if forms else ""
-    where = "on each node" if placement.replicated else f"over {cluster.nodes} node{'s' * (cluster.nodes > 1)}"
+    where = "on each node" if placement.replicated else f"over {counted(cluster.nodes, 'node')}"
     roles = dataset.selection.roles
     sizes = " and ".join(f"{role}: {len(dataset.catalog) if i is None else len(i):,}" for role, i in roles.items())
     line = f"{sizes} samples; {size_text(total['memory'])} in memory {where}{held}"
@@ -27,7 +27,7 @@ def summarise(dataset: Dataset, space: Space, rank: Rank) -> dict[str, Any]:
     if total["spilled"]:
         line += f"; {total['spilled'] / dataset.count:.0%} ({size_text(total['spill'])}) in {space.spill_dir}"
     if outside > total["spilled"]:
-        line += f"; {total['not_held'] / dataset.count:.0%} will be read again from its files every epoch"
+        line += f"; {(outside - total['spilled']) / dataset.count:.0%} will be read again from its files every epoch"
     if outside > 0:
         need = dataset.count * dataset.record_size() / cluster.nodes
         line += f". To fit, it needs {size_text(need)} of max_mem a node (now {size_text(space.limit)} for all roles)"

@@ -32,6 +32,14 @@ def test_shapes_classes_and_the_memory_plan(tmp_path, capsys):
         assert expected in out
 
 
+def test_a_crop_that_no_image_can_give_is_a_fault(tmp_path, capsys):
+    pictures = made.images(tmp_path) | {"transforms": [{"random_crop": {"height": 100, "width": 100}}]}
+    assert main(["check", write(tmp_path, pictures)]) == 1
+    faults = capsys.readouterr().err
+    assert "1 fault:" in faults
+    assert '.png": ' in faults and "random_crop" in faults
+
+
 def test_the_plan_counts_on_no_node_that_cannot_help(tmp_path, capsys):
     config = write(tmp_path, made.hdf5_rows(tmp_path))
     for store in "{max_mem: 0}", "{max_mem: 16, copies: node}":
