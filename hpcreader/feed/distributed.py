@@ -2,6 +2,7 @@
 
 import os
 import socket
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,8 +18,10 @@ def init_process_group(cluster: Cluster, device: torch.device, backend: str | No
     host = os.environ.get("MASTER_ADDR") or ("127.0.0.1" if len(set(hosts)) == 1 else hosts[0])
     # Port 0 lets the system choose, so jobs that share a node cannot collide.
     port = int(os.environ.get("MASTER_PORT", 0))
-    store = distributed.TCPStore(host, port, cluster.size, True, wait_for_workers=False) if cluster.rank == 0 else None
+    # torch gives the group's timeout only to a store that it makes itself.
+    connect = partial(distributed.TCPStore, timeout=options.get("timeout") or distributed.default_pg_timeout)
+    store = connect(host, port, cluster.size, True, wait_for_workers=False) if cluster.rank == 0 else None
     host, port = cluster.broadcast((host, store.port if store else 0))
-    store = store or distributed.TCPStore(host, port, cluster.size)
+    store = store or connect(host, port, cluster.size)
     backend = backend or ("nccl" if device.type == "cuda" else "gloo")
     distributed.init_process_group(backend, store=store, rank=cluster.rank, world_size=cluster.size, **options)
