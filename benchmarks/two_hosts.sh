@@ -13,6 +13,8 @@ for number in 1 2; do
     ip -n host$number address add 10.0.0.$number/24 dev wire
     ip -n host$number link set lo up
     ip -n host$number link set wire up
+    # Linux's own default. A host that is set to BBR spends half its time on pacing timers.
+    ip -n host$number route replace 10.0.0.0/24 dev wire congctl cubic
 done
 for number in 1 2; do
     until ip -n host$number link show wire | grep -q 'state UP'; do sleep 0.1; done
