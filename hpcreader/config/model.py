@@ -70,7 +70,6 @@ class TransformSpec(Section):
     name: str
     args: dict[str, Any] = Field(default_factory=dict)
     where: str = ""  # "file:line", for messages
-    folder: str = ""  # what a relative path among the arguments is relative to
 
     @field_serializer("args", when_used="json")
     def _as_json(self, args: dict[str, Any]) -> Any:

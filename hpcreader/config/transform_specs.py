@@ -30,7 +30,7 @@ def transform_specs(transforms: object, at: str, faults: Faults) -> list[Transfo
         if args and args.get("mean_file") is not None:
             with faults.catching(name):
                 values["mean_file"] = resolve_path(args["mean_file"])
-        specs.append(TransformSpec(name=str(name), args=values, where=name.where, folder=name.folder))
+        specs.append(TransformSpec(name=str(name), args=values, where=name.where))
     return specs
 
 

@@ -10,8 +10,7 @@ from hpcreader.order import Order, Steps
 
 
 def role_names(reader: Reader) -> list[str]:
-    splits = {"validate": reader.validation_fraction, "tournament": reader.tournament_fraction}
-    return [reader.role, *(role for role, fraction in splits.items() if fraction)]
+    return [reader.role, *reader.splits]
 
 
 def check_role(role: str, known: Iterable[str]) -> None:

@@ -14,8 +14,7 @@ from hpcreader.order.permutation import Permutation
 
 def select(reader: Reader, catalog: Catalog) -> dict[str, np.ndarray | None]:
     """Each role's ids, ascending, or None for the whole list. The roles share no sample."""
-    splits = {"validate": reader.validation_fraction, "tournament": reader.tournament_fraction}
-    splits = {role: fraction for role, fraction in splits.items() if fraction}
+    splits = reader.splits
     if not splits and reader.absolute_sample_count is None and reader.fraction_of_data_to_use in (None, 1):
         return {reader.role: None}
 

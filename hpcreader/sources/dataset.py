@@ -97,7 +97,7 @@ def _fields(sample: Sample) -> Fields:
 def _map_leaves(function: Callable[[str, Any], Any], value: Any, path: tuple = ()) -> Any:
     if isinstance(value, Mapping):
         return {key: _map_leaves(function, item, (*path, key)) for key, item in value.items()}
-    if isinstance(value, tuple | list) and not _is_list_of_numbers(value):
+    if isinstance(value, tuple | list) and not (path and _is_list_of_numbers(value)):
         items = [_map_leaves(function, item, (*path, place)) for place, item in enumerate(value)]
         return type(value)(*items) if hasattr(value, "_fields") else items
     # An item, or its first part, is "data", which is where transforms look by default.

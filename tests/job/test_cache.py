@@ -81,12 +81,6 @@ def test_lists_of_varying_length_give_a_tensor_for_each_item():
     assert {row.dtype for row in tokens} == {torch.int64}
 
 
-def test_bare_lists_may_vary_in_length():
-    with hpcreader.cache(Items(lambda i: list(range(i))), mini_batch_size=21, device="cpu") as train:
-        [tokens] = train
-    assert [row.tolist() for row in tokens] == [list(range(i)) for i in tokens.ids]
-
-
 @pytest.mark.parametrize("item", [{0: 1, "data": 2}, {1: 1, "1": 2}, {"a/b": 1, "a": {"b": 2}}])
 def test_parts_of_one_name_are_refused(item):
     with pytest.raises(hpcreader.DataError, match="two parts"):
