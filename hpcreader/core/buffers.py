@@ -13,6 +13,7 @@ import numpy as np
 HUGE_PAGE = 2**21
 SMALLEST_POOLED = 2**16  # malloc reuses smaller blocks well enough
 MOST_IDLE = 32  # so that a burst, such as a kept epoch that is let go, is given back
+LOOSEST_FIT = 4  # times its size that a loan may hold
 SCRATCH_BYTES = 64 * 2**20  # of records that a thread holds on their way to somewhere else
 
 
@@ -63,9 +64,9 @@ class BufferPool:
             while self._returned:
                 self._idle.append(self._returned.popleft())
             del self._idle[:-MOST_IDLE]
-            for index in reversed(range(len(self._idle))):  # the latest is likeliest to be in the CPU's cache
-                if size <= len(self._idle[index]) <= 2 * size:
-                    return self._idle.pop(index)
+            fits = [(len(b), -index) for index, b in enumerate(self._idle) if size <= len(b) <= LOOSEST_FIT * size]
+            if fits:  # the tightest, and of those the latest, which is likeliest to be in the CPU's cache
+                return self._idle.pop(-min(fits)[1])
             # Sizes that vary must not pile up: the new block replaces one that was just too small.
             for index, block in enumerate(self._idle):
                 if size // 2 < len(block) < size:

@@ -3,13 +3,32 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 from hpcreader.core.fields import Columns
 from hpcreader.core.workers import Workers
 from hpcreader.feed.delivery import Delivery
 from hpcreader.order import Planner, Window
 from hpcreader.store.exchange import Exchange
+
+WINDOW_BYTES = 6_400_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
+WIDEST_WINDOW = 7  # times that. It grows with the other nodes, so that a larger job sends no more messages
+HUGE_STEP = 2**28  # bytes, from which a second step in hand would cost more memory than it is worth
+
+
+@dataclass(frozen=True)
+class Reach:
+    """How much is fetched at once, and how far ahead. It is the same on every rank."""
+
+    window_steps: int
+    windows_ahead: int
+
+    @classmethod
+    def of(cls, step_size: int, one_step_each: bool, exchange: Exchange) -> Self:
+        window = WINDOW_BYTES * min(max(1, exchange.other_nodes), WIDEST_WINDOW)
+        ahead = 1 if step_size >= HUGE_STEP else 2
+        return cls(1 if one_step_each else max(1, window // step_size), ahead * exchange.threaded)
 
 
 class Prefetcher:
@@ -25,10 +44,10 @@ class Prefetcher:
         exchange: Exchange,
         delivery: Delivery,
         complete: Callable[[Columns], Columns] | None,
-        window_steps: int,
+        reach: Reach,
     ) -> None:
         self.planner, self.delivery, self.meter = planner, delivery, exchange.supplies[role].meter
-        self._role, self._exchange, self._complete, self._window_steps = role, exchange, complete, window_steps
+        self._role, self._exchange, self._complete, self._reach = role, exchange, complete, reach
         self._preparer = Workers(int(delivery.has_work or complete is not None), "deliver")
         self._upcoming: Iterator[Window] = iter(())
         self._expected: tuple[int, int] | None = None
@@ -38,10 +57,10 @@ class Prefetcher:
         """The window that begins at this position, and its columns."""
         if self._expected != (epoch, start):
             self.stop()
-            self._upcoming = self.planner.windows(epoch, start, self._window_steps)
+            self._upcoming = self.planner.windows(epoch, start, self._reach.window_steps)
         self._expected = None  # an interrupt below leaves the queue in doubt
         with self.meter.stage("wait"):  # with no threads, requesting does the work
-            while len(self._queue) <= self._exchange.windows_ahead:
+            while len(self._queue) <= self._reach.windows_ahead:
                 self._request_next()
             window, _, ready = self._queue.popleft()
             stop = window.steps[-1][2]

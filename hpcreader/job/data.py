@@ -19,7 +19,7 @@ from hpcreader.feed.advice import Advisor
 from hpcreader.feed.delivery import Delivery
 from hpcreader.feed.distributed import init_process_group
 from hpcreader.feed.gpu import GpuDelivery
-from hpcreader.feed.prefetch import Prefetcher
+from hpcreader.feed.prefetch import Prefetcher, Reach
 from hpcreader.feed.role import Role
 from hpcreader.feed.state import identity
 from hpcreader.job import record
@@ -32,9 +32,6 @@ from hpcreader.store.allgather import Allgather
 from hpcreader.store.direct import Direct
 from hpcreader.store.exchange import Exchange
 from hpcreader.store.local import Local
-
-WINDOW_BYTES = 6_400_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
-WIDEST_WINDOW = 7  # times that. It grows with the other nodes, so that a larger job sends no more messages
 
 
 class Data:
@@ -127,12 +124,11 @@ class Data:
         affines, workers = supply.plan.affine, rank.workers
         on_gpu = self.device.type == "cuda"
         delivery = GpuDelivery(affines, workers, self.device) if on_gpu else Delivery(affines, workers)
-        other_nodes = 0 if self.exchange == "local" else self.cluster.nodes - 1
-        window = WINDOW_BYTES * min(max(1, other_nodes), WIDEST_WINDOW)
         step_size = (supply.sample_size() + 8) * -(-steps.batch_size // steps.ranks)
-        window_steps = 1 if supply.stacks_late else max(1, window // step_size)
-        complete = None if supply.all_fixed else supply.complete
-        return Prefetcher(number, planner, self._exchange, delivery, complete, window_steps)
+        reach = Reach.of(step_size, supply.stacks_late, self._exchange)
+        return Prefetcher(
+            number, planner, self._exchange, delivery, None if supply.all_fixed else supply.complete, reach
+        )
 
     def _progress(self) -> list[float]:
         return [role.epochs_done for role in self._roles.values()]

@@ -38,7 +38,7 @@ class Allgather(RemoteExchange):
     lock_step = True
 
     def __init__(self, supplies: Sequence[Supply], cluster: Cluster, watchdog: Watchdog) -> None:
-        super().__init__(supplies, watchdog, threaded=cluster.threads_may_call_mpi)
+        super().__init__(supplies, cluster, watchdog, threaded=cluster.threads_may_call_mpi)
         lanes = int(np.bincount(cluster.node_of).min())
         self._comm = cluster.split(cluster.local_rank % lanes)
         self._ranks = np.flatnonzero(cluster.local_rank_of % lanes == cluster.local_rank % lanes)

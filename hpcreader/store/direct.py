@@ -32,7 +32,7 @@ class Direct(RemoteExchange):
         self._roll_call = RollCall(cluster, lambda: set().union(*self._awaited.copy().values()), watchdog.timeout)
         watchdog.checks.append(self._roll_call)
         self._incoming = Receiving(self._comm, None, REQUEST, fresh_bytes)
-        super().__init__(supplies, watchdog, threaded=True)
+        super().__init__(supplies, cluster, watchdog, threaded=True)
 
     def finish(self) -> None:
         super().finish()

@@ -12,8 +12,6 @@ from hpcreader.core.fields import Columns, Fields
 from hpcreader.core.meter import Meter
 from hpcreader.store.bundle import Bundle
 
-WINDOWS_AHEAD = 2
-
 
 class Supply(Protocol):
     """One role's samples, as the node that owns them makes them."""
@@ -33,9 +31,9 @@ class Exchange(ABC):
     name: str
     lock_step = False  # all ranks must ask for the same windows, and so none is ever cancelled
 
-    def __init__(self, supplies: Sequence[Supply], threaded: bool) -> None:
-        self.supplies = supplies
-        self.windows_ahead = WINDOWS_AHEAD if threaded else 0
+    def __init__(self, supplies: Sequence[Supply], other_nodes: int, threaded: bool) -> None:
+        self.supplies, self.other_nodes = supplies, other_nodes
+        self.threaded = threaded  # otherwise a request does the work, so there is no use in asking ahead
 
     @abstractmethod
     def request(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Future[Columns]:

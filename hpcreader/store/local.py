@@ -16,7 +16,7 @@ class Local(Exchange):
     name = "local"
 
     def __init__(self, supplies: Sequence[Supply]) -> None:
-        super().__init__(supplies, threaded=True)
+        super().__init__(supplies, other_nodes=0, threaded=True)
         self._worker = Workers(1, "prefetch")
 
     def request(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Future[Columns]:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from hpcreader.cluster import Cluster
 from hpcreader.cluster.messages import Receiving
 from hpcreader.cluster.watchdog import Watchdog
 from hpcreader.core.buffers import BufferPool
@@ -24,8 +25,8 @@ FEW_NODES = 4
 
 
 class RemoteExchange(Exchange):
-    def __init__(self, supplies: Sequence[Supply], watchdog: Watchdog, threaded: bool) -> None:
-        super().__init__(supplies, threaded)
+    def __init__(self, supplies: Sequence[Supply], cluster: Cluster, watchdog: Watchdog, threaded: bool) -> None:
+        super().__init__(supplies, cluster.nodes - 1, threaded)
         self._messages = BufferPool()
         self._replies = [Replies(supply, self._messages) for supply in supplies]
         self._tags = itertools.cycle(WINDOW_TAGS)  # taken on the consumer's thread, and so in its order

@@ -22,9 +22,9 @@ def is_right(batch):
 
 
 def eventful_job(reader):
-    from hpcreader.job import data as data_module
+    from hpcreader.feed import prefetch
 
-    data_module.WINDOW_BYTES = 100_000
+    prefetch.WINDOW_BYTES = 100_000
     seen = {}
     for exchange in ("direct", "allgather"):
         config = made.config(reader | {"validation_fraction": 0.2}, batch=12, data_store={"exchange": exchange})

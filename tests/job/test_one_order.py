@@ -43,10 +43,10 @@ def read_in_each_way(config, ways):
     from mpi4py import MPI
 
     from hpcreader.cluster import messages
-    from hpcreader.job import data
+    from hpcreader.feed import prefetch
     from hpcreader.store import bundle
 
-    data.WINDOW_BYTES = 150  # several windows an epoch
+    prefetch.WINDOW_BYTES = 150  # several windows an epoch
     world, results = MPI.COMM_WORLD, []
     for ranks, store in ways:
         messages.LARGEST_PIECE = store.pop("piece", 2**30)

@@ -96,9 +96,9 @@ def run_command(config):
 def cases(folder, images, damaged, rows):
     from mpi4py import MPI
 
-    from hpcreader.job import data
+    from hpcreader.feed import prefetch
 
-    data.WINDOW_BYTES = 1  # a window a step, so that prefetch runs several steps ahead
+    prefetch.WINDOW_BYTES = 1  # a window a step, so that prefetch runs several steps ahead
     rank, found = MPI.COMM_WORLD.rank, {}
     for name, config in {"images": images, "rows": rows}.items():
         found[name] = first = job([0, 1, 2], config, None, run_on)
