@@ -19,12 +19,13 @@ from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderE
 from hpcreader.core.fields import WiderFields
 from hpcreader.core.log import counted, size_text
 from hpcreader.job.agreement import agreed_config
-from hpcreader.job.arrays import RaggedDataset
 from hpcreader.job.catalogs import open_list
-from hpcreader.job.dataset import Dataset, Rank, pipelines
-from hpcreader.job.datasets import open_dataset
-from hpcreader.job.media import MediaDataset
+from hpcreader.job.datasets.arrays import RaggedDataset
+from hpcreader.job.datasets.base import Dataset, pipelines
+from hpcreader.job.datasets.making import open_dataset
+from hpcreader.job.datasets.media import MediaDataset
 from hpcreader.job.preload import preload
+from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_steps, make_order, make_steps, role_names
 from hpcreader.job.supply import RoleSupply
 from hpcreader.store.bundle import Bundle

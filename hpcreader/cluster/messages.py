@@ -1,6 +1,6 @@
 """Byte messages of any size, in pieces that an MPI without large counts can carry."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -103,3 +103,13 @@ class AllGathering:
 
     def heard_any(self) -> bool:
         return any(receive.done() for receive in self.receives.values())
+
+
+def arrived(comm: "MPI.Intracomm") -> Iterator[tuple["MPI.Message", "MPI.Status"]]:
+    """Each message that has come. Receive it before taking the next."""
+    from mpi4py import MPI
+
+    status = MPI.Status()
+    # A probe that finds nothing may be the very call that brings a message in.
+    while message := comm.Improbe(status=status) or comm.Improbe(status=status):
+        yield message, status

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcreader.cluster.huge_pages import HUGE_PAGE, collapse, map_aligned
+from hpcreader.cluster.huge_pages import collapse, map_aligned
+from hpcreader.core.buffers import HUGE_PAGE
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.log import size_text
 
@@ -107,6 +108,10 @@ def cause_of(error: OSError) -> str:
     return cause + ": raise `ulimit -n`" * (error.errno == errno.EMFILE)
 
 
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
 def aligned_offsets(sizes: Iterable[int], start: int = 0) -> list[int]:
     """Where blocks of these sizes begin when laid end to end, and then where they end."""
-    return list(itertools.accumulate((-(-size // ALIGNMENT) * ALIGNMENT for size in sizes), initial=start))
+    return list(itertools.accumulate(map(aligned, sizes), initial=start))

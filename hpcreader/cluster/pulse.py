@@ -7,6 +7,7 @@ import numpy as np
 import psutil
 
 from hpcreader.cluster.cluster import Cluster
+from hpcreader.cluster.messages import arrived
 from hpcreader.cluster.waiting import wait_until
 
 if TYPE_CHECKING:
@@ -36,8 +37,8 @@ class Pulse:
         if cluster.nodes > 1 and cluster.threads_may_call_mpi:
             ring = cluster.split(min(cluster.local_rank, 1))
             self._ring = ring if cluster.local_rank == 0 else None
-            self._before, self._next = (cluster.node - 1) % cluster.nodes, (cluster.node + 1) % cluster.nodes
-            self._rank_before = int(np.flatnonzero(cluster.node_of == self._before)[0])
+            node_before, self._next = (cluster.node - 1) % cluster.nodes, (cluster.node + 1) % cluster.nodes
+            self._rank_before = int(np.flatnonzero(cluster.node_of == node_before)[0])
         self._ring_ended = False
         #: No peer would notice if this rank were stopped.
         self.unseen = cluster.size > 1 and self._ring is None and (len(peers) == 1 or before[2] != namespace)
@@ -87,13 +88,10 @@ class Pulse:
         self._beats.append(self._ring.Isend(news, self._next))
 
     def _listen(self) -> bool:
-        from mpi4py import MPI
-
         assert self._ring
-        heard, status, probe = self._ring_ended, MPI.Status(), self._ring.Improbe
-        # A probe that finds nothing may be the very call that brings a message in.
-        while message := probe(self._before, status=status) or probe(self._before, status=status):
-            news = np.empty((status.Get_count(MPI.DOUBLE) // NEWS, NEWS))
+        heard = self._ring_ended
+        for message, status in arrived(self._ring):
+            news = np.empty((status.count // self._news[0].nbytes, NEWS))
             message.Recv(news)
             heard, self._ring_ended, self._news_from_before = True, not len(news), news
         return heard

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 
 from hpcreader.cluster.cluster import Cluster
+from hpcreader.cluster.messages import arrived
 from hpcreader.cluster.waiting import wait_until
 
 CALL, ANSWER = range(2)
@@ -18,11 +19,7 @@ class RollCall:
         self._lock = threading.Lock()
 
     def __call__(self, elapsed: float) -> str | None:
-        from mpi4py import MPI
-
-        status, probe = MPI.Status(), self._comm.Improbe
-        # A probe that finds nothing may be the very call that brings a message in.
-        while message := probe(status=status) or probe(status=status):
+        for message, status in arrived(self._comm):
             message.Recv(bytearray())
             if status.tag == CALL:
                 self._comm.Isend(b"", status.source, ANSWER).Free()

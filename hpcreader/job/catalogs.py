@@ -90,13 +90,8 @@ class Found:
 
 class Survey:
     def __init__(self, listing: Listing, source: ArraySource, meter: Meter, rank: int | None, all_faults: bool) -> None:
-        self._listing, self._source, self._meter, self._rank, self._all_faults = (
-            listing,
-            source,
-            meter,
-            rank,
-            all_faults,
-        )
+        self._listing, self._source, self._meter = listing, source, meter
+        self._rank, self._all_faults = rank, all_faults
         self.found = Found(one_a_file=(source.reader.sample or listing.sample) == "file")
 
     def visit(self, entry: int) -> int:

@@ -23,7 +23,8 @@ from hpcreader.feed.prefetch import Prefetcher, Reach
 from hpcreader.feed.role import Role
 from hpcreader.feed.state import identity
 from hpcreader.job import record
-from hpcreader.job.dataset import Dataset, Rank
+from hpcreader.job.datasets.base import Dataset
+from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_role, check_steps, make_order, make_steps
 from hpcreader.job.supply import RoleSupply
 from hpcreader.lists import fingerprint

@@ -12,9 +12,9 @@ from hpcreader.feed.device import choose_device
 from hpcreader.job.agreement import ConfigSource, agreed_config
 from hpcreader.job.catalogs import open_list
 from hpcreader.job.data import Data
-from hpcreader.job.dataset import Rank
-from hpcreader.job.datasets import OpenList, open_dataset
+from hpcreader.job.datasets.making import OpenList, open_dataset
 from hpcreader.job.preload import preload
+from hpcreader.job.rank import Rank
 from hpcreader.job.roles import replicas
 from hpcreader.job.summary import summarise
 

@@ -11,11 +11,12 @@ from hpcreader.config.model import DataStore
 from hpcreader.core.errors import ReaderError
 from hpcreader.core.fields import Fields, WiderFields
 from hpcreader.core.log import log, size_text
-from hpcreader.job.arrays import TableDataset
-from hpcreader.job.dataset import Dataset, Rank
-from hpcreader.job.datasets import remade
-from hpcreader.job.heaped import HeapedDataset
-from hpcreader.job.media import DECODED, MediaDataset
+from hpcreader.job.datasets.arrays import TableDataset
+from hpcreader.job.datasets.base import Dataset
+from hpcreader.job.datasets.heaped import HeapedDataset
+from hpcreader.job.datasets.making import remade
+from hpcreader.job.datasets.media import DECODED, MediaDataset
+from hpcreader.job.rank import Rank
 from hpcreader.store.heap import Arenas
 from hpcreader.store.space import Space
 

@@ -25,7 +25,7 @@ from hpcreader.order import ORDER_VERSION
 
 if TYPE_CHECKING:
     from hpcreader.cluster import Cluster
-    from hpcreader.job.dataset import Dataset
+    from hpcreader.job.datasets.base import Dataset
 
 MARK = "hpcreader_run_record"
 RECORD_VERSION = 1

@@ -17,11 +17,12 @@ from hpcreader.core.meter import Meter
 from hpcreader.feed.finishing import normalise
 from hpcreader.job.agreement import ConfigSource
 from hpcreader.job.catalogs import Survey
-from hpcreader.job.dataset import Rank, Selection
-from hpcreader.job.datasets import make_dataset
+from hpcreader.job.datasets.base import Selection
+from hpcreader.job.datasets.making import make_dataset
 from hpcreader.job.offline import OfflineRole, offline_role
+from hpcreader.job.rank import Rank
 from hpcreader.job.supply import RoleSupply
-from hpcreader.order import Plan
+from hpcreader.order import StepPlan
 from hpcreader.sources import ArraySource, MediaSource, make_source
 from hpcreader.store.bundle import Bundle
 
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Replayed:
-    plan: Plan
+    plan: StepPlan
     columns: Columns
     fields: Fields
 

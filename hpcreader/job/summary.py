@@ -3,8 +3,9 @@
 from typing import Any
 
 from hpcreader.core.log import counted, log, size_text
-from hpcreader.job.dataset import Dataset, Rank
-from hpcreader.job.media import MediaDataset
+from hpcreader.job.datasets.base import Dataset
+from hpcreader.job.datasets.media import MediaDataset
+from hpcreader.job.rank import Rank
 from hpcreader.store.space import Space
 
 

@@ -11,8 +11,8 @@ from hpcreader.core.errors import DataError, ReaderError
 from hpcreader.core.fields import Columns, Sample, row_sizes
 from hpcreader.core.meter import Meter
 from hpcreader.feed.finishing import no_samples, stack_agreeing
-from hpcreader.job.arrays import TableDataset
-from hpcreader.job.dataset import Dataset
+from hpcreader.job.datasets.arrays import TableDataset
+from hpcreader.job.datasets.base import Dataset
 from hpcreader.order import Order
 from hpcreader.store.bundle import Bundle
 from hpcreader.transforms import copy_into

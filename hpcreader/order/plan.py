@@ -14,7 +14,7 @@ SAMPLES_AT_ONCE = 2**16  # enough to repay each NumPy call, and few enough to st
 
 
 @dataclass(frozen=True)
-class Plan:
+class StepPlan:
     """Step k of the run covers positions edges[k] to edges[k + 1], and this rank's part is ids[cuts[k]:cuts[k + 1]]."""
 
     epoch: int
@@ -61,7 +61,7 @@ class Planner:
             yield from plan.windows(count)
             epoch, start = (epoch, int(plan.edges[-1])) if plan.edges[-1] < self.steps.end else (epoch + 1, 0)
 
-    def plan(self, epoch: int, start: int, count: int) -> Plan:
+    def plan(self, epoch: int, start: int, count: int) -> StepPlan:
         """Up to `count` steps from position `start`."""
         edges = self.steps.edges(start, count)
         firsts, lengths = self.steps.shares(edges, self.rank)
@@ -78,7 +78,7 @@ class Planner:
             terms *= valid
         digests, filled = np.zeros(len(lengths), np.uint64), np.flatnonzero(np.diff(cuts))
         digests[filled] = np.add.reduceat(terms, cuts[filled])
-        return Plan(epoch, edges, cuts, ids, valid, global_sizes, digests)
+        return StepPlan(epoch, edges, cuts, ids, valid, global_sizes, digests)
 
     def samples_at(self, epoch: int, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """The id at each position; whether it is delivered; and, under `last_batch: pad`, whether it is no repeat."""

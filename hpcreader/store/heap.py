@@ -5,8 +5,8 @@ import threading
 import numpy as np
 
 from hpcreader.cluster import Cluster
-from hpcreader.cluster.huge_pages import HUGE_PAGE
-from hpcreader.core.buffers import fresh_bytes
+from hpcreader.cluster.node_file import ALIGNMENT
+from hpcreader.core.buffers import HUGE_PAGE, fresh_bytes
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.fields import Sample
 from hpcreader.core.meter import Meter
@@ -23,7 +23,7 @@ class Arena:
 
     def __init__(self, cluster: Cluster, size: int, folder: str | None = None, replicated: bool = False) -> None:
         regions, region = (cluster.size, cluster.rank) if replicated else (cluster.local_size, cluster.local_rank)
-        self.region_size = size // regions // wire.ALIGNMENT * wire.ALIGNMENT
+        self.region_size = size // regions // ALIGNMENT * ALIGNMENT
         self.file = cluster.node_file(self.region_size * regions, folder)
         self.start = self.region_size * region
         self.used = self._reserved = 0

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from hpcreader.cluster.messages import Allocate
-from hpcreader.cluster.node_file import ALIGNMENT
+from hpcreader.cluster.node_file import aligned
 from hpcreader.core.errors import ReaderError
 from hpcreader.core.fields import Column, Fields, row_sizes
 
@@ -31,12 +31,12 @@ class _Layout:
         for axis in inner_first if like is None else sorted(inner_first, key=lambda axis: abs(like[axis])):
             strides[axis], stride = stride, stride * max(1, shape[axis])
         offset = self.size
-        self.size += _aligned(math.prod(shape) * dtype.itemsize)
+        self.size += aligned(math.prod(shape) * dtype.itemsize)
         return shape, dtype.str, offset, tuple(strides)
 
     def message(self, places: object, allocate: Allocate) -> np.ndarray:
         header = pickle.dumps(places)
-        message = allocate((_aligned(8 + len(header)) + self.size,))
+        message = allocate((aligned(8 + len(header)) + self.size,))
         message.data[: 8 + len(header)] = len(header).to_bytes(8, "little") + header
         return message
 
@@ -87,14 +87,10 @@ def unpack(message: np.ndarray) -> dict[str, Any]:
     places = pickle.loads(message.data[8 : 8 + length])
     if isinstance(places, ReaderError):
         raise places
-    body = message[_aligned(8 + length) :]
+    body = message[aligned(8 + length) :]
 
     def view(place: tuple) -> np.ndarray:
         shape, dtype, offset, strides = place
         return np.ndarray(shape, dtype, body, offset, strides)
 
     return {name: list(map(view, item)) if isinstance(item, list) else view(item) for name, item in places.items()}
-
-
-def _aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT

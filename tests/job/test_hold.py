@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import hpcreader
-from hpcreader.job import media
+from hpcreader.job.datasets import media
 
 CROP = {"random_crop": {"height": 16, "width": 16}}
 PIPELINES = {"crop": [CROP], "resize first": [{"resize": {"size": 100}}, CROP, {"horizontal_flip": {"p": 0.5}}]}

@@ -69,7 +69,7 @@ def test_a_split_reads_its_file_once(tmp_path):
 
 
 def read_in_open(config):
-    from hpcreader.job import arrays
+    from hpcreader.job.datasets import arrays
     from hpcreader.sources.arrays import zipped
 
     arrays.EXTENT_BYTES, zipped.AT_ONCE, zipped.BLOCK = 2**16, 0, 2**14  # so that small files act as large ones

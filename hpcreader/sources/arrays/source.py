@@ -13,7 +13,7 @@ from hpcreader.core.listing import Listing
 from hpcreader.sources.arrays.files import descriptors
 from hpcreader.sources.arrays.lru import Lru
 from hpcreader.sources.arrays.recipes import Recipes, Tree, find_recipes, in_order_of, wildcards
-from hpcreader.sources.arrays.table import Table
+from hpcreader.sources.arrays.table import FileTable
 from hpcreader.sources.base import ArraySource, Contents
 
 LAYOUT_MEMORY = 64 << 20
@@ -34,7 +34,9 @@ class TreeSource(ArraySource):
             raise ConfigError(f'{reader.where or listing.origin}: reader "{reader.name}" {fault}: set {choices}')
         if listing.members is not None and self.sample != "group":
             raise ConfigError(f'{listing.origin}: this list names groups, which "sample: {self.sample}" would ignore')
-        self._tables: Lru[Table | None] = Lru(lambda: LAYOUT_MEMORY, lambda table: table.weight if table else 1 << 8)
+        self._tables: Lru[FileTable | None] = Lru(
+            lambda: LAYOUT_MEMORY, lambda table: table.weight if table else 1 << 8
+        )
 
     @abstractmethod
     def tree(self, entry: int) -> Tree:
@@ -80,15 +82,15 @@ class TreeSource(ArraySource):
                 continue  # indexing that entry reports it, under its own name
         raise DataError("was changed while in use")
 
-    def _table(self, entry: int) -> Table | None:
+    def _table(self, entry: int) -> FileTable | None:
         return self._tables.get(entry, lambda: self.make_table(entry))
 
-    def make_table(self, entry: int) -> Table | None:
+    def make_table(self, entry: int) -> FileTable | None:
         return self.table_of(self.tree(entry))
 
-    def table_of(self, tree: Tree) -> Table | None:
+    def table_of(self, tree: Tree) -> FileTable | None:
         by_row = self.sample == "row"
-        return None if by_row and tree.is_empty() else Table(self.recipes(tree), tree, by_row=by_row)
+        return None if by_row and tree.is_empty() else FileTable(self.recipes(tree), tree, by_row=by_row)
 
 
 def ids_of(catalog: Catalog, entry: int) -> range:

@@ -13,7 +13,7 @@ from hpcreader.sources.arrays.recipes import MAX_LISTED, Recipes, Tree
 from hpcreader.sources.arrays.stored import BAND, Stored, Whole, pieces
 
 
-class Table:
+class FileTable:
     def __init__(self, recipes: Recipes, tree: Tree, *, by_row: bool) -> None:
         self._arrays: dict[str, Stored] = {}
         for path in dict.fromkeys(path for recipe in recipes.values() for path in recipe.arrays):
@@ -37,7 +37,7 @@ class Table:
         for name, recipe in recipes.items():
             self._makers[recipe.arrays].append(makers[name])
 
-    def moved(self, old: Bytes, new: Bytes) -> "Table | None":
+    def moved(self, old: Bytes, new: Bytes) -> "FileTable | None":
         """The table of a file that is laid out as this one's is, if its arrays are all just stretches of `old`."""
         table = copy.copy(self)
         table._arrays = {path: moved for path, array in self._arrays.items() if (moved := array.moved(old, new))}

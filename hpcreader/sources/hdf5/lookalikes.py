@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from h5py import h5d, h5o
 
-from hpcreader.sources.arrays.table import Table
+from hpcreader.sources.arrays.table import FileTable
 from hpcreader.sources.hdf5.files import Hdf5File
 from hpcreader.sources.hdf5.headers import read_header
 
@@ -20,19 +20,19 @@ MOST_METADATA = 1 << 18  # bytes
 @dataclass(frozen=True)
 class Template:
     file: Hdf5File
-    table: Table
+    table: FileTable
     spans: list[tuple[int, int]]  # the offset and size of each stretch between the datasets' values
     metadata: np.ndarray  # their bytes
     fixed: np.ndarray  # 255 for each byte that a lookalike shares, else 0
 
-    def table_of(self, file: Hdf5File) -> Table | None:
+    def table_of(self, file: Hdf5File) -> FileTable | None:
         """None unless the file is a lookalike."""
         if file.size != self.file.size or ((_metadata(file, self.spans) ^ self.metadata) & self.fixed).any():
             return None
         return self.table.moved(self.file, file)
 
 
-def template_of(file: Hdf5File, table: Table) -> Template | None:
+def template_of(file: Hdf5File, table: FileTable) -> Template | None:
     """None unless the file is simple, and the table reads only stretches of that file itself."""
     if table.moved(file, file) is None or not (objects := _objects(file)):
         return None

@@ -9,7 +9,7 @@ from hpcreader.core.listing import Listing
 from hpcreader.sources.arrays.lru import Lru
 from hpcreader.sources.arrays.recipes import Tree
 from hpcreader.sources.arrays.source import LAYOUT_MEMORY, TreeSource, ids_of
-from hpcreader.sources.arrays.table import Table
+from hpcreader.sources.arrays.table import FileTable
 from hpcreader.sources.base import Contents
 from hpcreader.sources.hdf5.files import Hdf5File, handles, hdf5_errors
 from hpcreader.sources.hdf5.groups import GroupTable
@@ -30,7 +30,7 @@ class Hdf5Source(TreeSource):
     def tree(self, entry: int) -> Hdf5Tree:
         return Hdf5Tree(Hdf5File(self.listing.path(entry)), unpack=self.reader.unpack)
 
-    def make_table(self, entry: int) -> Table | None:
+    def make_table(self, entry: int) -> FileTable | None:
         file, template = Hdf5File(self.listing.path(entry)), self._template
         if template and (table := template.table_of(file)):
             return table

@@ -13,8 +13,9 @@ from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import Fields, Sample, union
 from hpcreader.core.meter import Meter
-from hpcreader.job.dataset import Rank, RowsRead, Samples, Selection, all_rows
-from hpcreader.job.heaped import HeapedDataset, size_of
+from hpcreader.job.datasets.base import RowsRead, Samples, Selection, all_rows
+from hpcreader.job.datasets.heaped import HeapedDataset, size_of
+from hpcreader.job.rank import Rank
 from hpcreader.sources import MediaSource
 from hpcreader.store.heap import MEMORY, SPILL
 

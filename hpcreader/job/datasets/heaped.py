@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcreader.core.fields import Sample
 from hpcreader.core.meter import Meter
-from hpcreader.job.dataset import Dataset
+from hpcreader.job.datasets.base import Dataset
 from hpcreader.store.heap import MEMORY, SPILL, Arenas, Heap
 
 EXTENTS_A_RANK = 8  # at least, so that runs of large records are shared out

@@ -3,23 +3,20 @@
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from hpcreader.cluster import Cluster
-from hpcreader.cluster.resources import cpu_share
 from hpcreader.cluster.together import Task
-from hpcreader.cluster.watchdog import Watchdog
-from hpcreader.config.model import Config, Reader
+from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.fields import Field, Fields, Sample
 from hpcreader.core.meter import Meter
-from hpcreader.core.workers import Workers
 from hpcreader.job.files import Files
+from hpcreader.job.rank import Rank
 from hpcreader.store.placement import Placement
 from hpcreader.transforms import Pipeline, Plan
 
@@ -34,29 +31,6 @@ RowsRead = Callable[[int, int, int], int]
 
 def all_rows(index: int, height: int, width: int) -> int:
     return height
-
-
-@dataclass(frozen=True)
-class Rank:
-    """What a rank's data sets share."""
-
-    cluster: Cluster
-    watchdog: Watchdog
-    workers: Workers  # beside the thread that asks, for decoding, transforms and large copies
-    meter: Meter  # of start-up
-
-    @classmethod
-    def start(cls, cluster: Cluster, config: Config, resources: ExitStack) -> "Rank":
-        """Collective. Its threads end when `resources` closes."""
-        share = cpu_share(cluster)
-        watchdog = resources.enter_context(closing(Watchdog(cluster, config.stall_timeout)))
-        workers = resources.enter_context(closing(Workers((config.threads or share) - 1, "worker")))
-        return cls(cluster, watchdog, workers, Meter(watchdog.running))
-
-    @property
-    def number(self) -> int | None:
-        """For messages, where there is more than one."""
-        return self.cluster.rank if self.cluster.size > 1 else None
 
 
 @dataclass(frozen=True)
@@ -115,7 +89,7 @@ class Dataset(ABC):
     def note_files(self, ids: np.ndarray) -> None:
         """These records will be read again, so remember what their files are like now."""
         for span, entry, _ in self.files.runs(ids):
-            self.files.attempt(self.rank.meter, "read", ids[span], lambda e=entry: self.files.check_unchanged(e))  # type: ignore[misc]
+            self.files.attempt(self.rank.meter, "read", ids[span], partial(self.files.check_unchanged, entry))
 
     def samples_at_once(self) -> int:
         """How many to ask of `samples`, which may hold them all, however little of each the transforms keep."""

@@ -13,9 +13,10 @@ from hpcreader.core.buffers import BufferPool, scratch_rows, spans
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import Columns, Sample, row_sizes
 from hpcreader.core.meter import Meter
-from hpcreader.job.dataset import Dataset, Rank, RowsRead, Samples, Selection, all_rows
+from hpcreader.job.datasets.base import Dataset, RowsRead, Samples, Selection, all_rows
+from hpcreader.job.datasets.heaped import HeapedDataset, size_of
 from hpcreader.job.files import SLOW_SAMPLES_AT_ONCE
-from hpcreader.job.heaped import HeapedDataset, size_of
+from hpcreader.job.rank import Rank
 from hpcreader.sources import ArraySource
 from hpcreader.store.bundle import Bundle
 from hpcreader.store.space import Space

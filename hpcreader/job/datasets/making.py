@@ -10,10 +10,11 @@ from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import Fields, union
 from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
-from hpcreader.job.arrays import RaggedDataset, TableDataset
 from hpcreader.job.catalogs import index, open_list
-from hpcreader.job.dataset import Dataset, Rank, Selection
-from hpcreader.job.media import MediaDataset
+from hpcreader.job.datasets.arrays import RaggedDataset, TableDataset
+from hpcreader.job.datasets.base import Dataset, Selection
+from hpcreader.job.datasets.media import MediaDataset
+from hpcreader.job.rank import Rank
 from hpcreader.order import select
 from hpcreader.sources import ArraySource, MediaSource
 

@@ -1,0 +1,32 @@
+"""What all of a rank's data sets share."""
+
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from hpcreader.cluster import Cluster
+from hpcreader.cluster.resources import cpu_share
+from hpcreader.cluster.watchdog import Watchdog
+from hpcreader.config.model import Config
+from hpcreader.core.meter import Meter
+from hpcreader.core.workers import Workers
+
+
+@dataclass(frozen=True)
+class Rank:
+    cluster: Cluster
+    watchdog: Watchdog
+    workers: Workers  # beside the thread that asks, for decoding, transforms and large copies
+    meter: Meter  # of start-up
+
+    @classmethod
+    def start(cls, cluster: Cluster, config: Config, resources: ExitStack) -> "Rank":
+        """Collective. Its threads end when `resources` closes."""
+        share = cpu_share(cluster)
+        watchdog = resources.enter_context(closing(Watchdog(cluster, config.stall_timeout)))
+        workers = resources.enter_context(closing(Workers((config.threads or share) - 1, "worker")))
+        return cls(cluster, watchdog, workers, Meter(watchdog.running))
+
+    @property
+    def number(self) -> int | None:
+        """For messages, where there is more than one."""
+        return self.cluster.rank if self.cluster.size > 1 else None
