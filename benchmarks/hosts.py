@@ -1,7 +1,6 @@
 """Two hosts over TCP, one rank each. It needs MPICH, iproute2 and the right to make namespaces."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 
 import h5py
@@ -15,38 +14,48 @@ from tests import launching
 
 EXCHANGES = ("direct", "allgather")
 TWO_HOSTS = [*launching.UNSHARE, "--net", "--mount", Path(__file__).with_name("two_hosts.sh"), launching.MPIEXEC]
-TARGETS = {workloads.SMALL: 0.6, workloads.TINY: None, workloads.VOLUME: None}
+# The last was not used in tuning.
+TARGETS = {
+    workloads.SMALL: 0.6,
+    workloads.TINY: None,
+    workloads.VOLUME: None,
+    Workload("field", (5, 301, 117), "float32", 1_500, 6): None,
+}
 
 
 def measure(folder: Path, quick: bool) -> Iterator[Row]:
     for workload, target in TARGETS.items():
         workload = workload.shrunk(quick)
         path = workload.write(folder)
-        rates = workloads.on_ranks(epoch_rates, workload, path, ranks=None, launcher=TWO_HOSTS)[0]
-        if target:
-            work = f"{workload.name}, two hosts, a bare loop in place of hpcreader"
-            yield Row(work, rates["loop"], "wire limit", rates["wire"], "samples/s", note="gather, send, scatter")
-        for exchange in EXCHANGES:
-            work = f"{workload.name}, two hosts, {exchange}"
-            yield Row(work, rates[exchange], "wire limit", rates["wire"], "samples/s", target)
-            yield Row(work, rates[exchange], "DataLoader + h5py", rates["peer"], "samples/s", 2)
+        rates, peer = workloads.on_ranks(epoch_rates, workload, path, ranks=None, launcher=TWO_HOSTS)[0]
+        for way, rate in rates.items():
+            work = f"{workload.name}, two hosts, {way}"
+            if way in EXCHANGES:
+                note = f"a bare gather, send and scatter: {rate['loop'] / rate['wire']:.2f}" if target else ""
+                yield Row(work, rate["ours"], "wire limit", rate["wire"], "samples/s", target, note=note)
+            yield Row(work, rate["ours"], "DataLoader + h5py", peer, "samples/s", 2)
         path.unlink()
 
 
-def epoch_rates(workload: Workload, path: Path) -> dict[str, float]:
-    with ExitStack() as stack:
-        rows = stack.enter_context(h5py.File(path))["data"]
+def epoch_rates(workload: Workload, path: Path) -> tuple[dict[str, dict[str, float]], float]:
+    """For each way of reading, its rate beside the limits'; and the peer's."""
+    with h5py.File(path) as file:
+        rows = file["data"]
         contestants, whole = {"wire": _wire_limit(workload)}, rows[()]
+        stores = {exchange: {"exchange": exchange} for exchange in EXCHANGES}
         if workload.name == "small":
-            contestants["loop"] = _bare_loop(whole, 6 * workload.batch)
-        for exchange in EXCHANGES:
-            data = stack.enter_context(hpcreader.open(workload.config(path, exchange=exchange)))
-            assert data.exchange == exchange
-            data["train"].quiet()
-            workloads.check_against(data["train"], whole)
-            contestants[exchange] = epochs_of(data["train"], 2)
+            contestants["loop"] = _bare_loop(whole, 8 * workload.batch)
+            tenth = {"max_mem": whole.nbytes // 20}  # on each of two
+            stores |= {f"{name}, a tenth in memory": store | tenth for name, store in stores.items()}
+        rates = {}
+        for name, store in stores.items():  # one at a time, since an idle reader's thread still polls
+            with hpcreader.open(workload.config(path, **store)) as data:
+                assert data.exchange == store["exchange"]
+                data["train"].quiet()
+                workloads.check_against(data["train"], whole)
+                rates[name] = side_by_side(contestants | {"ours": epochs_of(data["train"], 2)})
         peer = array_peers.data_loader(rows, workload.batch, data.rank, data.world_size)
-        return side_by_side(contestants) | side_by_side({"peer": lambda: drain(peer(), 0.5)}, rounds=1)
+        return rates, side_by_side({"peer": lambda: drain(peer(), 0.5)}, rounds=3)["peer"]
 
 
 def _wire_limit(workload: Workload):

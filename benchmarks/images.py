@@ -28,47 +28,32 @@ SIZES = [(500, 375), (500, 375), (375, 500), (500, 333), (640, 480)]
 AUGMENT = [{"random_resized_crop": {"height": SIDE, "width": SIDE}}, {"horizontal_flip": {"p": 0.5}}]
 NORMALIZE = [{"normalize": {"means": MEANS, "stddevs": STDDEVS}}]
 EPOCHS = 10
+TARGETS = {"decoded": 5, "encoded": 1.3}
 
 
 def measure(folder: Path, quick: bool) -> Iterator[Row]:
     paths = make_photographs(folder, BATCH * (2 if quick else 16))
     alone(check, folder, paths)
     kilobytes = statistics.mean(Path(path).stat().st_size for path in paths) / 1000
+    epochs = 3 if quick else EPOCHS
     for to_float, output in ((False, "uint8"), (True, "float32")):
-        # Only uint8 has a row for the whole job. Otherwise three epochs give the rate.
-        epochs = 3 if to_float or quick else EPOCHS
-        peers = {name: alone(time_peer, peer, paths, to_float, 3) for name, module, peer in PEERS if installed(module)}
+        peers = {
+            name: alone(time_peer, peer, paths, to_float, epochs) for name, module, peer in PEERS if installed(module)
+        }
         rates = {name: later_rate(seconds, len(paths)) for name, seconds in peers.items()}
         best = max(rates, key=rates.get)
         others = ", ".join(f"{name} {rate:,.0f}" for name, rate in rates.items() if name != best)
 
-        seconds, store = alone(time_ours, folder, "decoded", to_float, epochs)
-        by_command = run_rate(config(folder, "decoded", AUGMENT + NORMALIZE * to_float), folder, ranks=1, epochs=5)
-        note = f"{store}; {len(paths):,} files of {kilobytes:.0f} kB; `run`: {by_command:,.0f}; {others}"
-        yield Row(
-            f"images held decoded, to {output}",
-            later_rate(seconds, len(paths)),
-            best,
-            rates[best],
-            "images/s",
-            5,
-            note=note,
-        )
-        if epochs == EPOCHS:
-            peer = next(peer for name, _, peer in PEERS if name == best)
-            whole = [EPOCHS * len(paths) / sum(s) for s in (seconds, alone(time_peer, peer, paths, to_float, EPOCHS))]
-            yield Row(f"images, {EPOCHS} epochs and the preload", whole[0], best, whole[1], "images/s", 3, note=store)
-
-        seconds, store = alone(time_ours, folder, "encoded", to_float, 3)
-        yield Row(
-            f"images held encoded, to {output}",
-            later_rate(seconds, len(paths)),
-            best,
-            rates[best],
-            "images/s",
-            1.3,
-            note=store,
-        )
+        for hold, target in TARGETS.items():
+            seconds, store = alone(time_ours, folder, hold, to_float, epochs)
+            by_command = run_rate(config(folder, hold, AUGMENT + NORMALIZE * to_float), folder, ranks=1, epochs=5)
+            note = f"{store}; {len(paths):,} files of {kilobytes:.0f} kB; `run`: {by_command:,.0f}; {others}"
+            ours = later_rate(seconds, len(paths))
+            yield Row(f"images held {hold}, to {output}", ours, best, rates[best], "images/s", target, note=note)
+            if hold == "decoded" and not to_float:
+                quickest = min(peers, key=lambda name: sum(peers[name]))
+                ours, theirs = (epochs * len(paths) / sum(each) for each in (seconds, peers[quickest]))
+                yield Row(f"images, {epochs} epochs and the preload", ours, quickest, theirs, "images/s", 3)
 
 
 def make_photographs(folder: Path, count: int) -> list[str]:

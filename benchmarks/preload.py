@@ -1,6 +1,5 @@
 """Opening array files on one core, from the list to a full store, beside reading them with h5py or NumPy."""
 
-import mmap
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -23,7 +22,7 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
     with _one_core():
         yield from _gzip(folder, 256 * scale)
         yield _groups(folder, 128 * scale)
-        yield _files(folder, 8 * scale)
+        yield _files(folder, 32 * scale)
         yield from _numpy(folder, 256 * scale)
 
 
@@ -34,23 +33,13 @@ def _gzip(folder: Path, count: int) -> Iterator[Row]:
         with h5py.File(path) as file:
             return {"data": file["data"][()]}
 
-    def peer_sharing() -> Arrays:
-        """Shared pages are small and so slower to touch first, which the store pays for too."""
-        with h5py.File(path) as file:
-            dataset = file["data"]
-            shared = np.ndarray(dataset.shape, dataset.dtype, mmap.mmap(-1, dataset.nbytes))
-            dataset.read_direct(shared)
-        return {"data": shared}
-
     for work, values, shuffle in (
         ("gzip chunks", _pictures(count), False),
         ("gzip chunks of shuffled float32", _pictures(count // 4) / np.float32(255), True),
     ):
         with h5py.File(path, "w") as file:
             file.create_dataset("data", data=values, chunks=(64, 3, 64, 64), compression="gzip", shuffle=shuffle)
-        yield _compare(work, [path], reader, "h5py", peer, None if shuffle else 2)
-        if not shuffle:
-            yield _compare(work, [path], reader, "h5py into shared memory", peer_sharing)
+        yield _compare(work, [path], reader, "h5py", peer)
 
 
 def _groups(folder: Path, count: int) -> Row:
@@ -103,7 +92,7 @@ def _pictures(count: int) -> np.ndarray:
 
 
 def _compare(
-    work: str, paths: list[Path], reader: dict, against: str, peer: Callable[[], Arrays], target: float | None = None
+    work: str, paths: list[Path], reader: dict, against: str, peer: Callable[[], Arrays], target: float = 2
 ) -> Row:
     sample_list = paths[0].with_name("list.txt")
     sample_list.write_text("".join(f"{path.name}\n" for path in paths))
