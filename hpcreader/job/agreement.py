@@ -11,7 +11,7 @@ from hpcreader.core.errors import ConfigError
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
-MAY_DIFFER = ("device", "threads", "spill_dir", "run_record", "where", "folder")
+MAY_DIFFER = ("device", "threads", "spill_dir", "run_record", "where")
 
 
 def agreed_config(cluster: Cluster, source: ConfigSource, overrides: Overrides | None, trainer: int | None) -> Config:
