@@ -82,6 +82,24 @@ def test_equal_links_lead_to_each_folders_own_file(tmp_path):
     assert_same(found, [numbers((3, 4), "i2", seed) for seed in range(COUNT)])
 
 
+@pytest.mark.parametrize("target", range(3))
+def test_links_to_one_of_the_files_all_lead_there(tmp_path, target):
+    paths = [write(tmp_path / f"{seed}.h5", seed) for seed in range(COUNT)]
+    for path in paths:
+        with h5py.File(path, "a") as file:
+            file["shared"] = h5py.ExternalLink(f"{target}.h5", "x")
+    found = Files(*paths, sample="file", fields=["x", "shared"]).read()["shared"]
+    assert_same(found, [numbers((3, 4), "i2", target)] * COUNT)
+
+
+def test_sizes_may_alternate(tmp_path, opened):
+    shapes = [(3, 4 + 4000 * (seed // 2 % 2)) for seed in range(12)]
+    paths = [write(tmp_path / f"{seed}.h5", seed, shape=shape) for seed, shape in enumerate(shapes)]
+    for seed, found in enumerate(Files(*paths, sample="file", fields=["x"]).read()["x"]):
+        assert_same(found, numbers(shapes[seed], "i2", seed))
+    assert len(opened) == 4
+
+
 def test_damage_to_what_is_not_read_does_no_harm(tmp_path):
     paths = [write(tmp_path / f"{seed}.h5", seed) for seed in range(COUNT)]
     for path in paths:

@@ -13,7 +13,7 @@ from hpcreader.sources.arrays.table import FileTable
 from hpcreader.sources.base import Contents
 from hpcreader.sources.hdf5.files import Hdf5File, handles, hdf5_errors
 from hpcreader.sources.hdf5.groups import GroupTable
-from hpcreader.sources.hdf5.lookalikes import Template, template_of
+from hpcreader.sources.hdf5.lookalikes import Lookalikes
 from hpcreader.sources.hdf5.samples import sample_groups
 from hpcreader.sources.hdf5.tree import Hdf5Tree
 
@@ -24,20 +24,16 @@ class Hdf5Source(TreeSource):
     def __init__(self, reader: Reader, listing: Listing) -> None:
         super().__init__(reader, listing)
         self._group_tables: Lru[GroupTable] = Lru(lambda: LAYOUT_MEMORY, lambda table: table.weight)
-        self._template: Template | None = None
-        self._last_size = self._template_size = -1
+        self._lookalikes = Lookalikes()
 
     def tree(self, entry: int) -> Hdf5Tree:
         return Hdf5Tree(Hdf5File(self.listing.path(entry)), unpack=self.reader.unpack)
 
     def make_table(self, entry: int) -> FileTable | None:
-        file, template = Hdf5File(self.listing.path(entry)), self._template
-        if template and (table := template.table_of(file)):
-            return table
-        table = self.table_of(Hdf5Tree(file, unpack=self.reader.unpack))
-        if table and file.size == self._last_size != self._template_size:  # only a run of one size repays a template
-            self._template, self._template_size = template_of(file, table), file.size
-        self._last_size = file.size
+        file = Hdf5File(self.listing.path(entry))
+        table = self._lookalikes.table_of(file)
+        if table is None and (table := self.table_of(Hdf5Tree(file, unpack=self.reader.unpack))):
+            self._lookalikes.learn(file, table)
         return table
 
     def first_sample(self, entry: int) -> Tree | None:
