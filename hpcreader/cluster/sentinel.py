@@ -31,7 +31,7 @@ def watch(process: int, rank: int, tick: float, warn_after: float, timeout: floa
         else:
             for note in _notes():
                 thread, identity, stage, what = note.decode(errors="replace").split(" ", 3)
-                wakeups = int(_status(process, int(thread)).get("voluntary_ctxt_switches", 0))
+                wakeups = count_wakeups(process, int(thread))
                 before, age = threads.get(note, (wakeups, 0))
                 age += tick * (wakeups - before < QUEUING * tick)
                 threads[note] = wakeups, age
@@ -44,6 +44,10 @@ def watch(process: int, rank: int, tick: float, warn_after: float, timeout: floa
                 if age > warn_after and not warned:
                     warned = True
                     _say(f"warning: {fault}; the job ends at {timeout:g} s (stall_timeout)")
+
+
+def count_wakeups(process: int, thread: int) -> int:
+    return int(_status(process, thread).get("voluntary_ctxt_switches", 0))
 
 
 def _notes() -> list[bytes]:

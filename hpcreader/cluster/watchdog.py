@@ -1,5 +1,6 @@
 """Ends the job when the library's own work, or a peer, is stuck. Time in the user's code never counts."""
 
+import os
 import sys
 import threading
 import time
@@ -10,6 +11,7 @@ from hpcreader.cluster.board import Board
 from hpcreader.cluster.cluster import Cluster
 from hpcreader.cluster.failing import end_job, end_job_on_error
 from hpcreader.cluster.pulse import Pulse
+from hpcreader.cluster.sentinel import count_wakeups
 from hpcreader.core.log import log
 
 WARN_AFTER = 60.0  # seconds, or a third of the timeout
@@ -35,13 +37,16 @@ class Watchdog:
         self._thread.start()
 
     def watch_loop(self, thread: threading.Thread, turns: Callable[[], int]) -> None:
-        """Outside stages, which have their own limit, this thread must keep taking turns."""
-        last, still_for = turns(), 0.0
+        """Outside stages, which have their own limit, this thread must keep taking turns, or queuing for the GIL."""
+        last, still_for = None, 0.0
 
         def check(elapsed: float) -> str | None:
             nonlocal last, still_for
-            before, last = last, turns()
-            still_for = still_for + elapsed if last == before and thread.is_alive() and not self.running else 0
+            try:
+                before, last = last, (turns(), count_wakeups(os.getpid(), thread.native_id or 0))
+            except OSError:  # the thread has ended, or the script has used up the descriptors for a moment
+                return None
+            still_for = still_for + elapsed if last == before and not self.running else 0
             what = f"rank {self._rank}'s thread {thread.name} has stood still for {still_for:.0f} s (stall_timeout)"
             return _stalled(what, thread.ident or 0) if still_for > self.timeout else None
 

@@ -1,7 +1,10 @@
 """The thread that both exchanges run on."""
 
 import itertools
+import time
 from contextlib import closing
+
+from launching import on_ranks
 
 from hpcreader.cluster import Cluster, waiting
 from hpcreader.cluster.watchdog import Watchdog
@@ -19,3 +22,18 @@ def test_the_shortest_sleeps_end_by_themselves(monkeypatch):
         for nanoseconds in range(50, 3000, 50):  # so that some run out inside the call that is to wait for them
             monkeypatch.setattr(waiting, "LONGEST_SLEEP", nanoseconds * 1e-9)
             assert errands.submit(errand()).result(timeout=20) == "done"
+
+
+def take_one_long_turn():
+    def errand():
+        for _ in range(60):
+            time.sleep(0.05)  # as each of a window's MPI calls waits, beside a script that mostly holds the GIL
+        yield True
+        return "done"
+
+    with closing(Watchdog(Cluster(), 1.5)) as watchdog, closing(Errands(watchdog)) as errands:
+        return errands.submit(errand()).result()
+
+
+def test_a_long_turn_of_short_waits_is_no_stall():
+    assert on_ranks(take_one_long_turn, ranks=None).results == ["done"]
