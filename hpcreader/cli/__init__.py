@@ -27,9 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:
         argv = sys.argv[1:]
         atexit.register(gc.freeze)  # Python's last collections would take a sixth of a short command's time
-        for stream in sys.stdout, sys.stderr:
-            if isinstance(stream, io.TextIOWrapper):  # names come out as the bytes that they are, in any locale
-                stream.reconfigure(encoding="utf-8", errors="surrogateescape")
+        if isinstance(sys.stdout, io.TextIOWrapper):  # names come out as the bytes that they are, in any locale
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     parser = argparse.ArgumentParser(prog="hpcreader", description="A distributed sample-list data reader.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in COMMANDS.items():

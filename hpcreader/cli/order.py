@@ -9,7 +9,7 @@ import numpy as np
 from hpcreader.cli import arguments
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.log import log
-from hpcreader.core.strings import Strings, as_text
+from hpcreader.core.strings import Strings
 from hpcreader.job.offline import OfflineRole, offline_role
 from hpcreader.lists import find_samples
 from hpcreader.lists.names import sample_names
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_role(parser)
     parser.add_argument("--epoch", type=int, required=True, metavar="E")
     parser.add_argument("--step", type=int, metavar="S", help="only this step")
-    parser.add_argument("--name", type=as_text, metavar="N", help="only this sample, or this file's samples")
+    parser.add_argument("--name", metavar="N", help="only this sample, or this file's samples")
     arguments.add_ranks(parser)
 
 

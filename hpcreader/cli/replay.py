@@ -10,7 +10,6 @@ import numpy as np
 from hpcreader.cli import arguments
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.listing import Listing
-from hpcreader.core.strings import as_text
 from hpcreader.job.offline import offline_role
 from hpcreader.job.replay import Replayed, replay_arrays
 from hpcreader.lists.packed import ends_with
@@ -51,7 +50,7 @@ def main(args: argparse.Namespace) -> None:
 
 def _is_listed(path: Path, listing: Listing) -> bool:
     """Through links too, but with no look at the files that have another name."""
-    names = {as_text(path.name), as_text(path.resolve().name)} if path.exists() else set()
+    names = {path.name, path.resolve().name} if path.exists() else set()
     namesakes = (listing.path(int(e)) for name in names for e in np.flatnonzero(ends_with(listing.entries, name)))
     return any(os.path.exists(other) and path.samefile(other) for other in namesakes)
 

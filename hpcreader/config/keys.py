@@ -24,11 +24,10 @@ class PerTrainer(Section):
 BATCH_SIZES = ("mini_batch_size", "batch_size_per_rank")
 SUBSETS = ("fraction_of_data_to_use", "absolute_sample_count")
 TRANSFORMS = ("transforms", "validation_transforms")
-PATTERN = "data_file_pattern"
-LISTS = ("sample_list", "data_filename", PATTERN)
+LISTS = ("sample_list", "data_filename", "data_file_pattern")
 PATHS = ("sample_list", "data_filename", "data_filedir", "label_filename", "label_map_file", *SCHEMAS, METADATA)
 #: A reader may have one key of each group, and an override of one replaces the others.
-RIVALS = (BATCH_SIZES, SUBSETS, ("sample_list", PATTERN), ("fields", SCHEMAS[1], METADATA))
+RIVALS = (BATCH_SIZES, SUBSETS, ("sample_list", "data_file_pattern"), ("fields", SCHEMAS[1], METADATA))
 
 TOP_KEYS = {*Config.model_fields, *Shared.model_fields}
 STORE_KEYS = set(DataStore.model_fields)

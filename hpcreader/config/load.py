@@ -10,7 +10,7 @@ from hpcreader.config.model import SPLITS, Config, DataStore, Reader
 from hpcreader.config.overrides import Overrides, apply_overrides
 from hpcreader.config.paths import anchor_path, escape_path, resolve_path
 from hpcreader.config.readers import build_reader, rivals_in
-from hpcreader.config.tree import Budget, Faults, Native, Text, Tree, key_in, read_text
+from hpcreader.config.tree import Budget, Faults, Text, Tree, key_in, read_text
 from hpcreader.config.validate import known_keys, validate
 from hpcreader.config.yaml_text import parse_yaml
 from hpcreader.core.errors import ConfigError, unknown
@@ -69,7 +69,7 @@ def _compile(text: str, name: str, faults: Faults) -> Tree:
 
     file = parse_prototext(text, name, faults)
     if "data_reader" in file:
-        return lbann_config(file, Native(escape_path(os.path.join(os.getcwd(), name)), f"{name}:1"))
+        return lbann_config(file, Text(escape_path(os.path.join(os.getcwd(), name)), f"{name}:1"))
     if "layer" in file or "layers" in file:
         return caffe_config(file)
     raise ConfigError(f'{name}: has neither the "data_reader" block of LBANN nor the layers of a Caffe net')

@@ -8,7 +8,6 @@ from hpcreader.config import keys
 from hpcreader.config.tree import Budget, Faults, Text, Tree
 from hpcreader.config.yaml_text import NULLS, parse_yaml
 from hpcreader.core.errors import ConfigError, unknown
-from hpcreader.core.strings import as_text
 
 Overrides = Mapping[str, Any] | Sequence[str]
 
@@ -26,7 +25,7 @@ def _settings(overrides: Overrides, faults: Faults) -> Iterator[tuple[str, str, 
             yield f"override {key}", str(key), Budget().copy(value, f"override {key}")
         return
     for setting in [overrides] if isinstance(overrides, str) else overrides:
-        key, _, text = (part.strip() for part in as_text(str(setting)).partition("="))
+        key, _, text = (part.strip() for part in str(setting).partition("="))
         where = f"--set {key}"
         if not key or not text:
             faults.add(None, f'--set "{setting}" should have the form key=value')

@@ -4,10 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from hpcreader.config.tree import Native, Needed, Text
+from hpcreader.config.tree import Needed, Text
 from hpcreader.config.validate import show
-from hpcreader.core.errors import ConfigError
-from hpcreader.core.strings import as_path, as_text
+from hpcreader.core.errors import ConfigError, check_spelling
 
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([^}$]*)\})")
 
@@ -32,7 +31,7 @@ def escape_path(path: str) -> str:
 
 
 def resolve_path(text: object) -> str:
-    path = local_path(text)
+    path = _path(text)
     return str(Path(path.folder, expand_path(path)))  # ".." stays: it may follow a link
 
 
@@ -46,7 +45,7 @@ def plain_path(path: str) -> str:
 
 def anchor_path(text: object) -> str:
     """Absolute, but with its variables left for each node to expand."""
-    path = local_path(text)
+    path = _path(text)
     return str(path) if path.startswith(("$", "~")) else os.path.join(escape_path(path.folder), path)
 
 
@@ -56,10 +55,10 @@ def trainer_path(path: str, trainer: int) -> str:
     return os.path.join(folder, f"t{trainer}_{name}")
 
 
-def local_path(text: object) -> Text:
-    """As written, but in the locale's spelling."""
+def _path(text: object) -> Text:
     if isinstance(text, Needed):
         raise ConfigError(str(text))
     if not isinstance(text, Text) or not text or "\0" in text:
         raise ConfigError(f"expected a path, but found {show(text)}")
-    return Text(as_path(as_text(text) if isinstance(text, Native) else text), text.where, text.folder)
+    check_spelling(text, ConfigError)
+    return text

@@ -153,7 +153,7 @@ def _unescape(text: Text) -> str:
     raw = text.encode(errors="surrogateescape")
     if any(escape[1] for escape in _ESCAPE.finditer(raw)):
         raise fault(text, f'"{text}" has an unknown escape: write a backslash as \\\\')
-    return codecs.decode(raw, "unicode_escape").encode("latin-1").decode(errors="surrogateescape")
+    return os.fsdecode(codecs.decode(raw, "unicode_escape").encode("latin-1"))
 
 
 class _Parser:

@@ -6,7 +6,7 @@ from hpcreader.config import keys
 from hpcreader.config.field_specs import field_specs
 from hpcreader.config.formats import FORMATS
 from hpcreader.config.model import SPLITS, Reader
-from hpcreader.config.paths import local_path, resolve_path, trainer_path
+from hpcreader.config.paths import resolve_path, trainer_path
 from hpcreader.config.transform_specs import transform_specs
 from hpcreader.config.tree import Faults, Tree, key_in, where_is
 from hpcreader.config.validate import known_keys, validate
@@ -112,10 +112,10 @@ def _impossible_values(reader: Reader) -> Iterator[tuple[str, str]]:
 
 
 def _resolve_paths(tree: Tree, trainer: int | None, faults: Faults) -> None:
-    for key in [key for key in tree if key in (*keys.PATHS, keys.PATTERN)]:
+    for key in [key for key in tree if key in keys.PATHS]:
         path = None
         with faults.catching(key):
-            path = (local_path if key == keys.PATTERN else resolve_path)(tree[key])
+            path = resolve_path(tree[key])
         tree[key] = path
     if validate(keys.PerTrainer, tree, faults).sample_list_per_trainer:
         at = key_in(tree, "sample_list_per_trainer")

@@ -33,10 +33,6 @@ class Needed(Text):
     """Stands for a path that only an override can supply. Its text says so."""
 
 
-class Native(Text):
-    """Given as a Python string, not read from a file: as a path, it is in the locale's spelling already."""
-
-
 def where_is(value: object) -> str:
     """Where a value was written; for a mapping or a list, where it starts."""
     if isinstance(value, dict | list):
@@ -105,7 +101,7 @@ class Budget:
         if isinstance(value, list | tuple):
             return [self.copy(item, where, depth + 1) for item in value]
         if isinstance(value, str | os.PathLike):
-            return Native(os.fsdecode(value), where, os.getcwd(), quoted=True)
+            return Text(os.fsdecode(value), where, os.getcwd(), quoted=True)
         if isinstance(value, numbers.Real):
             return Text(str(value).lower(), where, os.getcwd())
         return self.copy(value.tolist(), where, depth) if hasattr(value, "tolist") else value

@@ -1,6 +1,5 @@
 """A config as the YAML that loads to it, without what the loader would fill in."""
 
-from collections.abc import Callable
 from typing import Any
 
 import yaml
@@ -11,7 +10,6 @@ from hpcreader.config.paths import escape_path
 from hpcreader.config.readers import defaults
 from hpcreader.config.transform_specs import FLOAT
 from hpcreader.config.tree import Tree
-from hpcreader.core.strings import as_text
 
 
 class _Dumper(yaml.SafeDumper):
@@ -27,32 +25,28 @@ _Dumper.add_implicit_resolver("tag:yaml.org,2002:float", FLOAT, list("+-.0123456
 
 
 def to_yaml(config: Config) -> str:
-    tree = {"data_reader": to_tree(config, spell=as_text)}
+    tree = {"data_reader": to_tree(config)}
     return yaml.dump(tree, Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None, width=120)
 
 
-def to_tree(config: Config, *, spell: Callable[[str], str] = str) -> Tree:
-    """The dict that loads to it. `spell` is applied to each path."""
+def to_tree(config: Config) -> Tree:
     top = config.model_dump(mode="json", exclude_defaults=True, exclude={"reader"})
     if config.run_record:
-        top["run_record"] = escape_path(spell(config.run_record))
-    if config.data_store.spill_dir:
-        top["data_store"]["spill_dir"] = spell(config.data_store.spill_dir)
-    return top | {"reader": [_reader(reader, spell) for reader in config.reader]}
+        top["run_record"] = escape_path(config.run_record)
+    return top | {"reader": [_reader(reader) for reader in config.reader]}
 
 
-def _reader(reader: Reader, spell: Callable[[str], str]) -> Tree:
+def _reader(reader: Reader) -> Tree:
     implied = Reader(name=reader.name, **defaults(reader.name, reader.role))
     changed = {key for key, value in reader if value != getattr(implied, key)} - {"where"}
     values = {**dict(reader), **reader.model_dump(mode="json", exclude_defaults=True)}
     tree = {key: values[key] for key in Reader.model_fields if key in {"name", "role", *changed}}
-    tree |= {key: spell(tree[key]) for key in (*keys.PATHS, keys.PATTERN) if key in tree}
     tree |= {key: escape_path(tree[key]) for key in keys.PATHS if key in tree}
-    return tree | {key: [_transform(spec, spell) for spec in tree[key]] for key in keys.TRANSFORMS if key in tree}
+    return tree | {key: [_transform(spec) for spec in tree[key]] for key in keys.TRANSFORMS if key in tree}
 
 
-def _transform(spec: Tree, spell: Callable[[str], str]) -> Tree | str:
+def _transform(spec: Tree) -> Tree | str:
     args = spec.get("args", {})
     if args.get("mean_file"):
-        args["mean_file"] = escape_path(spell(args["mean_file"]))
+        args["mean_file"] = escape_path(args["mean_file"])
     return {spec["name"]: args} if args else spec["name"]

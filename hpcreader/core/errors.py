@@ -2,8 +2,11 @@
 
 import difflib
 import importlib
+import os
 from collections.abc import Iterable
 from types import ModuleType
+
+NOT_IN_LOCALE = "this locale cannot spell the name: set PYTHONUTF8=1"
 
 
 class ReaderError(Exception):
@@ -53,3 +56,10 @@ def import_extra(module: str, *, package: str, extra: str, needed_by: str) -> Mo
         raise ConfigError(
             f'{needed_by} needs {package}, which is not installed: install this package\'s "{extra}" extra'
         ) from error
+
+
+def check_spelling(path: str, kind: type[ReaderError]) -> None:
+    try:
+        os.fsencode(path)
+    except UnicodeEncodeError:
+        raise kind(f"{path}: {NOT_IN_LOCALE}") from None

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from hpcreader.core.strings import Strings, as_path, as_text
+from hpcreader.core.strings import Strings
 
 
 @dataclass(frozen=True)
@@ -40,14 +40,12 @@ class Listing:
     annotations: Strings | None = None  # detection: each image's annotation file, as written
     classes: dict[str, int] | None = None  # detection: the label map
     own_prefix: str | None = None  # the header's prefix line, as an absolute path, even if `prefix` replaces it
-    native: bool = False  # the entries were not read from a list, and so are in the locale's spelling
 
     def __len__(self) -> int:
         return len(self.entries)
 
     def resolve(self, name: str) -> str:
-        name = name.lstrip("/") if self.rooted else name
-        return os.path.join(self.prefix, as_path(as_text(name) if self.native else name))
+        return os.path.join(self.prefix, name.lstrip("/") if self.rooted else name)
 
     def path(self, entry: int) -> str:
         return self.resolve(self.entries[entry])

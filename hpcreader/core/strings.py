@@ -1,6 +1,5 @@
-"""Many strings in two arrays, and the way between a name as text and as a path."""
+"""Many strings in two arrays."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
@@ -32,16 +31,3 @@ class Strings:
     def __getitem__(self, index: int) -> str:
         start, stop = self.offsets[index : index + 2]
         return self.text[start:stop].tobytes().decode(errors="surrogateescape")
-
-
-def as_path(name: str) -> str:
-    """The path whose bytes are this name's UTF-8, whatever the locale. In a UTF-8 locale the two are the same."""
-    return os.fsdecode(name.encode(errors="surrogateescape"))
-
-
-def as_text(path: str) -> str:
-    """The reverse, for what the system gives: a folder's names, the working directory, a command's arguments."""
-    try:
-        return os.fsencode(path).decode(errors="surrogateescape")
-    except UnicodeEncodeError:  # the locale cannot spell it, so it was text already
-        return path

@@ -13,7 +13,7 @@ import numpy as np
 from hpcreader.cluster import Cluster
 from hpcreader.cluster.node_file import cause_of
 from hpcreader.core.catalog import Catalog
-from hpcreader.core.errors import DamagedSample, DataError, ReaderError
+from hpcreader.core.errors import NOT_IN_LOCALE, DamagedSample, DataError, ReaderError
 from hpcreader.core.fields import Columns
 from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
@@ -25,6 +25,7 @@ SLOW_SAMPLES_AT_ONCE = 256  # at most, of those that are read one by one, so tha
 QUICK = 0.1  # seconds for such a run
 MOST_FAULTS_SHOWN = 20
 UNSTAMPED, MISSING = 0, -1
+READ_FAULTS = ReaderError, OSError, UnicodeEncodeError
 
 
 def describe_entry(listing: Listing, entry: int) -> str:
@@ -36,9 +37,9 @@ def explained(describe: Callable[[], str], rank: int | None) -> Iterator[None]:
     """Put the place, and the rank if there are several, into the message of a fault."""
     try:
         yield
-    except (ReaderError, OSError) as error:
+    except READ_FAULTS as error:
         kind = type(error) if isinstance(error, ReaderError) else DataError
-        place, cause = describe(), str(error)
+        place, cause = describe(), NOT_IN_LOCALE if isinstance(error, UnicodeEncodeError) else str(error)
         if isinstance(error, OSError) and error.strerror and str(error.filename or "") in place:
             cause = cause_of(error)
         raise kind(f"{place}: {cause}{'' if rank is None else f' (rank {rank})'}") from error.__cause__
@@ -71,7 +72,7 @@ class Files:
         try:
             with meter.stage(stage, describe, f"{path}, {brief}" if path else brief):
                 return work()
-        except (ReaderError, OSError):
+        except READ_FAULTS:
             with explained(describe, self.rank):
                 raise
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from hpcreader.config.paths import plain_path
 from hpcreader.core.errors import ListError, unknown
-from hpcreader.core.strings import as_path
 from hpcreader.lists.entries import DATA_SUFFIXES
 from hpcreader.lists.faults import Faults
 from hpcreader.lists.text import MAX_NAME_BYTES, Lines
@@ -122,7 +121,7 @@ def _suffix(line: str) -> str:
 def _path(lines: Lines, line: int) -> str:
     if len(lines[line]) > MAX_NAME_BYTES:
         raise ListError(f"{lines.where(line)}: this path is longer than the limit of {MAX_NAME_BYTES:,} bytes")
-    written = os.path.expanduser(os.path.expandvars(as_path(lines[line])))
+    written = os.path.expanduser(os.path.expandvars(lines[line]))
     return os.path.join(plain_path(os.path.dirname(lines.path)), written)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
-from hpcreader.core.errors import ListError
+from hpcreader.core.errors import ListError, check_spelling
 from hpcreader.core.strings import Strings
 from hpcreader.lists.entries import parse_entries
 from hpcreader.lists.faults import Faults, quoted
@@ -44,6 +44,7 @@ def read_labels(reader: Reader, catalog: Catalog) -> np.ndarray | None:
         source = LabelLines(listing.origin, listing.entries, listing.labels, listing.lines)
         chosen = _per_sample(catalog, np.arange(len(listing)))
     else:
+        check_spelling(str(path), ListError)
         if path == listing.label_file and not os.path.exists(str(path)):
             raise ListError(
                 f"{listing.origin}: its label line names {path}, which does not exist: "

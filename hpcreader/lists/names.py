@@ -4,13 +4,13 @@ import numpy as np
 
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.listing import Listing
-from hpcreader.core.strings import Strings, as_text
+from hpcreader.core.strings import Strings
 from hpcreader.lists.packed import choose, join, take, without_prefix
 
 
 def plain_names(names: Strings, listing: Listing, stale_prefix: str | None = None) -> Strings:
     """One spelling for each file: below the list's prefix, and with no "./" or rooted "/" in front."""
-    folders = {as_text(folder).rstrip("/") for folder in (listing.prefix, listing.own_prefix) if folder}
+    folders = {folder.rstrip("/") for folder in (listing.prefix, listing.own_prefix) if folder}
     fronts = [folder + joint for folder in sorted(folders, key=len, reverse=True) for joint in ("//", "/./", "/")]
     return without_prefix(names, [*stale_fronts(stale_prefix), *fronts, "./", *["/./", "/"] * listing.rooted])
 

@@ -12,7 +12,7 @@ from hpcreader.config.model import Reader
 from hpcreader.config.paths import plain_path
 from hpcreader.core.errors import ConfigError, ListError
 from hpcreader.core.listing import Listing, Members
-from hpcreader.core.strings import Strings, as_path
+from hpcreader.core.strings import Strings
 from hpcreader.lists.entries import ARRAY_SUFFIXES, Entries, is_data_file, parse_entries
 from hpcreader.lists.faults import Faults, quoted
 from hpcreader.lists.header import parse_header
@@ -65,7 +65,7 @@ def _match_pattern(reader: Reader, pattern: str, matched: list[str] | None) -> L
 
 
 def _of_files(reader: Reader, origin: str, folder: str, names: list[str]) -> Listing:
-    listing = Listing(origin, folder, Strings.of(names), np.zeros(len(names), np.uint32), native=True)
+    listing = Listing(origin, folder, Strings.of(names), np.zeros(len(names), np.uint32))
     if reader.name == "video":
         return replace(listing, first_frames=np.full(len(names), -1), first_use=np.arange(len(names)))
     return listing
@@ -112,7 +112,7 @@ def _without_header(reader: Reader, lines: Lines, faults: Faults) -> Listing:
     listing = Listing(lines.path, prefix, entries.names, lines.numbers)
     if _labels_itself(reader, listing):
         entries = replace(entries, names=without_prefix(entries.names, stale_fronts(reader.label_prefix)))
-    listing = replace(listing, rooted=_is_rooted(reader, as_path(entries.names[0])))
+    listing = replace(listing, rooted=_is_rooted(reader, entries.names[0]))
     return _with_entries(reader, listing, entries, lines, not entries.bare.all(), faults)
 
 

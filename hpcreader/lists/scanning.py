@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hpcreader.core.errors import ListError
-from hpcreader.core.strings import as_text
 from hpcreader.lists.entries import DATA_SUFFIXES
 from hpcreader.lists.faults import Faults, quoted
 from hpcreader.lists.text import read_lines
@@ -31,7 +30,7 @@ def find_files(sources: Sequence[str], prefix: str | None) -> tuple[str, list[st
     front = os.path.join(prefix, "")
     if outside := [path for path in files if not path.startswith(front)]:
         raise ListError(f"{min(outside)}: is not below the prefix {prefix}")
-    return prefix, sorted(as_text(path.removeprefix(front)) for path in files)
+    return prefix, sorted(path.removeprefix(front) for path in files)
 
 
 def _data_files(folder: str, above: tuple[str, ...]) -> Iterator[str]:
@@ -56,7 +55,7 @@ def _children(folder: str) -> list[os.DirEntry[str]]:
 def class_labels(names: list[str], classes: str) -> np.ndarray:
     """Each file's first folder, numbered by its place among a folder's sorted subfolders or a text file's lines."""
     if os.path.isdir(classes):
-        known = sorted(as_text(child.name) for child in _children(classes) if child.is_dir())
+        known = sorted(child.name for child in _children(classes) if child.is_dir())
     else:
         lines = read_lines(classes)
         known = [lines[line] for line in range(len(lines))]

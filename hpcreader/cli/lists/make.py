@@ -14,7 +14,7 @@ from hpcreader.config.formats import holds_arrays
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.core.listing import Listing
-from hpcreader.core.strings import Strings, as_text
+from hpcreader.core.strings import Strings
 from hpcreader.lists.guessing import reader_of_file
 from hpcreader.lists.scanning import class_labels, find_files
 from hpcreader.lists.subsets import subset
@@ -52,11 +52,11 @@ def main(args: argparse.Namespace) -> None:
     labelled = args.labels or args.classes
     labels = class_labels(names, args.classes or prefix) if labelled else None
     if sample == "row" and not labelled and prefix != os.path.dirname(os.path.abspath(args.out)):
-        names = [os.path.join(as_text(prefix), name) for name in names]  # a header would say that a sample is a file
+        names = [os.path.join(prefix, name) for name in names]  # a header would say that a sample is a file
     listing = Listing(prefix, prefix, Strings.of(names), np.zeros(len(names), np.uint32), rooted=sample != "row")
     catalog = Catalog(listing, {}, labels=labels)
     if sample == "group":
-        catalog = _with_groups(catalog, as_text(args.groups or "*"))
+        catalog = _with_groups(catalog, args.groups or "*")
     inputs = [*args.sources, *filter(None, [args.classes])]
     if os.path.exists(args.out) or os.path.exists(args.labels or ""):
         inputs += map(listing.resolve, names)

@@ -10,7 +10,6 @@ import numpy as np
 from hpcreader.config.lbann.transforms import image_transforms
 from hpcreader.config.prototext import Message
 from hpcreader.config.tree import Needed, Text, Tree
-from hpcreader.core.strings import as_path
 
 
 def _imagenet(message: Message) -> Tree:
@@ -73,7 +72,7 @@ def _npy(message: Message) -> Tree:
 
 def _npz(message: Message) -> Tree:
     path = _data_file(message)
-    return _numpy(message, path, _npz_fields(message, "labels", lambda: as_path(path)))
+    return _numpy(message, path, _npz_fields(message, "labels", lambda: path))
 
 
 def _npz_list(message: Message) -> Tree:
@@ -81,7 +80,7 @@ def _npz_list(message: Message) -> Tree:
     path = _data_file(message)
 
     def first_file() -> str:
-        with open(as_path(path), "rb") as file:
+        with open(path, "rb") as file:
             return os.fsdecode(file.readline(2**16).strip())
 
     return _numpy(message, path, _npz_fields(message, "frm", first_file)) | {"data_filedir": "."}

@@ -102,5 +102,7 @@ def hdf5_errors() -> Iterator[None]:
     """h5py reports damaged metadata, and types that NumPy lacks, with Python's general errors."""
     try:
         yield
+    except UnicodeEncodeError:  # of the file's name, and no fault of HDF5's
+        raise
     except (KeyError, RuntimeError, TypeError, ValueError) as error:
         raise DataError(f"HDF5 cannot read it: {error}") from error

@@ -10,7 +10,6 @@ import numpy as np
 from h5py import h5d, h5s
 
 from hpcreader.core.errors import DataError
-from hpcreader.core.strings import as_path
 from hpcreader.sources.arrays.files import runs
 from hpcreader.sources.arrays.stored import Stored
 from hpcreader.sources.hdf5.files import H5PY_LOCK, Hdf5File, encode
@@ -144,7 +143,7 @@ def _mappings(dataset: h5d.DatasetID) -> list[_Mapping]:
     creation, shape = dataset.get_create_plist(), dataset.shape or (1,)
     mappings = []
     for index in range(creation.get_virtual_count()):
-        names = as_path(creation.get_virtual_filename(index)), creation.get_virtual_dsetname(index)
+        names = creation.get_virtual_filename(index), creation.get_virtual_dsetname(index)
         space = creation.get_virtual_vspace(index)
         if space.get_select_type() == h5s.SEL_NONE:
             continue
