@@ -44,13 +44,15 @@ def epoch_rates(workload: Workload, path: Path) -> tuple[dict[str, dict[str, flo
         contestants, whole = {"wire": _wire_limit(workload)}, rows[()]
         stores = {exchange: {"exchange": exchange} for exchange in EXCHANGES}
         if workload.name == "small":
-            contestants["loop"] = _bare_loop(whole, 8 * workload.batch)
+            contestants["loop"] = _bare_loop(whole, 6 * workload.batch)
             tenth = {"max_mem": whole.nbytes // 20}  # on each of two
             stores |= {f"{name}, a tenth in memory": store | tenth for name, store in stores.items()}
+        if workload.name == "field":
+            stores["copies: node"] = {"copies": "node"}
         rates = {}
         for name, store in stores.items():  # one at a time, since an idle reader's thread still polls
             with hpcreader.open(workload.config(path, **store)) as data:
-                assert data.exchange == store["exchange"]
+                assert data.exchange == store.get("exchange", "local")
                 data["train"].quiet()
                 workloads.check_against(data["train"], whole)
                 rates[name] = side_by_side(contestants | {"ours": epochs_of(data["train"], 2)})

@@ -27,7 +27,7 @@ SMALL = workloads.SMALL
 
 
 def measure(folder: Path, quick: bool) -> Iterator[Row]:
-    yield from _more_nodes(folder, 2048 if quick else 32_768)
+    yield from _more_nodes(folder, 2048 if quick else 65_536)
     yield from _planning(10**6 if quick else 10**9)
     yield from _ten_times(folder, 1 if quick else 10)
     if shutil.which("strace"):

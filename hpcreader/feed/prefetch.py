@@ -12,8 +12,8 @@ from hpcreader.feed.delivery import Delivery
 from hpcreader.order import Planner, Window
 from hpcreader.store.exchange import Exchange
 
-WINDOW_BYTES = 6_400_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
-WIDEST_WINDOW = 7  # times that. It grows with the other nodes, so that a larger job sends no more messages
+WINDOW_BYTES = 4_800_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
+WIDEST_WINDOW = 8  # times that. It grows with the other nodes, so that a larger job sends no more messages
 HUGE_STEP = 2**28  # bytes, from which a second step in hand would cost more memory than it is worth
 
 
