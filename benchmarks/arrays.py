@@ -34,7 +34,7 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
     for workload, gather_target in GATHER_TARGETS.items():
         workload = workload.shrunk(quick)
         path, name = workload.write(folder), workload.name
-        rates = workloads.on_ranks(epoch_rates, workload, path)[0]
+        rates = workloads.on_ranks(epoch_rates, workload, path, env=workloads.WARM_MALLOC)[0]
         ours = rates.pop("ours")
         if name == "small":
             yield Row("small, `cache`", rates.pop("cache"), IN_MEMORY, rates[IN_MEMORY], "samples/s", 2)

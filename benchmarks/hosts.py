@@ -27,7 +27,8 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
     for workload, target in TARGETS.items():
         workload = workload.shrunk(quick)
         path = workload.write(folder)
-        rates, peer = workloads.on_ranks(epoch_rates, workload, path, ranks=None, launcher=TWO_HOSTS)[0]
+        launch = {"ranks": None, "launcher": TWO_HOSTS, "env": workloads.WARM_MALLOC}
+        rates, peer = workloads.on_ranks(epoch_rates, workload, path, **launch)[0]
         for way, rate in rates.items():
             work = f"{workload.name}, two hosts, {way}"
             if way in EXCHANGES:

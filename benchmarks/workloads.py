@@ -17,6 +17,8 @@ from tests import launching
 
 ROOT = Path(__file__).parents[1]
 RANKS = 2
+#: The most that glibc's limits rise to by themselves. Left to chance, a peer's batches may fault in fresh pages.
+WARM_MALLOC = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(64 * 2**20)}
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,10 @@ GZIP = Workload("gzip", (3, 64, 64), "uint8", 2**15, 128, chunk=64)
 VOLUME = Workload("volume", (4, 128, 128, 128), "int16", 128, 2)
 
 
-def on_ranks(function: Callable, *args: object, ranks: int | None = RANKS, **options: object) -> list:
-    env = {"PYTHONPATH": str(ROOT)}
+def on_ranks(
+    function: Callable, *args: object, ranks: int | None = RANKS, env: dict | None = None, **options: object
+) -> list:
+    env = {"PYTHONPATH": str(ROOT)} | (env or {})
     return launching.on_ranks(function, *args, ranks=ranks, env=env, timeout=3000, **options).results
 
 
