@@ -17,10 +17,10 @@ for line in (DOCS / "performance.md").read_text().splitlines():
 figure, axes = plt.subplots(figsize=(9, 0.26 * len(ratios) + 1), layout="constrained")
 colours = ["#2a6f97" if ratio >= 1 else "#c1666b" for ratio in ratios.values()]
 bars = axes.barh(list(ratios), [ratio - 1 for ratio in ratios.values()], left=1, color=colours)
-axes.bar_label(bars, [f"{ratio:.3g}" for ratio in ratios.values()], padding=3, fontsize=8)
+axes.bar_label(bars, [f"{ratio:,.{2 if ratio < 10 else 0}f}" for ratio in ratios.values()], padding=3, fontsize=8)
 axes.axvline(2, color="grey", linestyle=":")
 axes.set(xscale="log", xlabel="hpcreader's speed over the fastest peer's (dotted: twice)")
-axes.set_xlim(min(ratios.values()) / 2, max(ratios.values()) * 2)
+axes.set_xlim(min(ratios.values()) / 2, max(ratios.values()) * 3)
 axes.margins(y=0.01)
 axes.tick_params(labelsize=8)
 axes.invert_yaxis()
