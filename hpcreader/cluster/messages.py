@@ -69,6 +69,11 @@ class Receiving:
             del self._requests[0]
         return True
 
+    @property
+    def size(self) -> int:
+        """In bytes, once it is done."""
+        return sum(map(len, self._pieces[:-1])) + self._status.count
+
     def message(self) -> np.ndarray:
         return self._pieces[0][: self._status.count] if len(self._pieces) == 1 else np.concatenate(self._pieces)
 

@@ -66,7 +66,7 @@ class RemoteExchange(Exchange):
     def _count(supply: Supply, received: Iterable[Receiving]) -> None:
         for receiving in received:
             supply.meter.counts["messages"] += 1
-            supply.meter.counts["bytes_received"] += len(receiving.message())
+            supply.meter.counts["bytes_received"] += receiving.size
 
 
 def rows_by_node(owners: np.ndarray) -> dict[int, np.ndarray]:
