@@ -56,7 +56,8 @@ def epoch_rates(workload: Workload, path: Path) -> tuple[dict[str, dict[str, flo
                 assert data.exchange == store.get("exchange", "local")
                 data["train"].quiet()
                 workloads.check_against(data["train"], whole)
-                rates[name] = side_by_side(contestants | {"ours": epochs_of(data["train"], 2)})
+                limits = contestants if name in EXCHANGES else {}
+                rates[name] = side_by_side(limits | {"ours": epochs_of(data["train"], 2)})
         peer = array_peers.data_loader(rows, workload.batch, data.rank, data.world_size)
         return rates, side_by_side({"peer": lambda: drain(peer(), 0.5)}, rounds=3)["peer"]
 
