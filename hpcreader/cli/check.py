@@ -28,7 +28,7 @@ from hpcreader.job.preload import preload
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_steps, make_order, make_steps, role_names
 from hpcreader.job.supply import RoleSupply
-from hpcreader.store.bundle import Bundle
+from hpcreader.store.exchange import filled
 
 CLASSES_LISTED = 20
 SAMPLES_TRIED = 4
@@ -111,7 +111,7 @@ def _try_transforms(config: Config, dataset: Dataset, role: str) -> None:
     dataset.files.forgiven = ()
     for sample in np.setdiff1d(ids, list(dataset.files.skipped)):
         with suppress(DamagedSample, WiderFields):  # which only reading every sample can judge
-            supply.fill(0, np.array([sample]), Bundle.empty(supply.fields, 1, BufferPool()), None)
+            filled(supply, 0, np.array([sample]), BufferPool())
 
 
 def _describe(config: Config, dataset: Dataset, role: str, ranks: int) -> Iterator[str]:

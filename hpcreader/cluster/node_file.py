@@ -112,6 +112,6 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-def aligned_offsets(sizes: Iterable[int], start: int = 0) -> list[int]:
+def aligned_offsets(sizes: Iterable[int]) -> list[int]:
     """Where blocks of these sizes begin when laid end to end, and then where they end."""
-    return list(itertools.accumulate(map(aligned, sizes), initial=start))
+    return list(itertools.accumulate(map(aligned, sizes), initial=0))

@@ -75,8 +75,9 @@ def _kind(tree: Tree, written: Tree, faults: Faults) -> str | None:
 
 
 def _contradictions(name: str, tree: Tree, top: Tree) -> Iterator[tuple[str | None, str]]:
+    foreign = keys.foreign_keys(name)
     for key in tree:
-        if key in keys.foreign_keys(name):
+        if key in foreign:
             yield key, f'"{key}" has no meaning for the {name} reader: remove it'
     yield from rivals_in(tree)
     for first, second in (keys.SCHEMAS, reversed(keys.SCHEMAS)):

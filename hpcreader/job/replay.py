@@ -24,7 +24,7 @@ from hpcreader.job.rank import Rank
 from hpcreader.job.supply import RoleSupply
 from hpcreader.order import StepPlan
 from hpcreader.sources import ArraySource, MediaSource, make_source
-from hpcreader.store.bundle import Bundle
+from hpcreader.store.exchange import filled
 
 if TYPE_CHECKING:
     from hpcreader.feed.batch import Batch
@@ -105,9 +105,8 @@ def _replay(
         if offline.skipped is None and offline.reader.max_bad_samples:
             offline = _with_holes(offline, supply, epoch, start)
         plan = offline.planner(rank).plan(epoch, start, 1)
-        bundle = Bundle.empty(supply.fields, len(plan.ids), pool)
-        supply.fill(epoch, plan.ids, bundle, None)
-    columns = normalise(supply.complete(bundle.columns), supply.plan.affine, pool, this_rank.workers)
+        columns = filled(supply, epoch, plan.ids, pool)
+    columns = normalise(supply.complete(columns), supply.plan.affine, pool, this_rank.workers)
     floats = {name: replace(supply.plan.fields[name], dtype=np.dtype(np.float32)) for name in supply.plan.affine}
     return Replayed(plan, columns, supply.plan.fields | floats)
 

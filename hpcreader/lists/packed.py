@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from hpcreader.core.buffers import spans
 from hpcreader.core.strings import Strings
 
 BLOCK = 8192
@@ -14,7 +15,7 @@ MAX_DIGITS = 18  # so that any number fits an int64
 
 def blocks(count: int) -> Iterator[slice]:
     """Few enough at a time that scratch arrays stay in the cache, and need no fresh pages."""
-    return (slice(start, min(start + BLOCK, count)) for start in range(0, count, BLOCK))
+    return spans(count, BLOCK)
 
 
 def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:

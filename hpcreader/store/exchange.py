@@ -27,6 +27,13 @@ class Supply(Protocol):
         """Put samples that this node owns in these rows (None: all). It may overwrite other rows, unless bulky."""
 
 
+def filled(supply: Supply, epoch: int, ids: np.ndarray, pool: BufferPool) -> Columns:
+    """These samples, which must all be this node's, in memory from `pool`."""
+    bundle = Bundle.empty(supply.fields, len(ids), pool)
+    supply.fill(epoch, ids, bundle, None)
+    return bundle.columns
+
+
 class Exchange(ABC):
     name: str
     lock_step = False  # all ranks must ask for the same windows, and so none is ever cancelled

@@ -8,8 +8,7 @@ import numpy as np
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.fields import Columns
 from hpcreader.core.workers import Workers
-from hpcreader.store.bundle import Bundle
-from hpcreader.store.exchange import Exchange, Supply
+from hpcreader.store.exchange import Exchange, Supply, filled
 
 
 class Local(Exchange):
@@ -20,16 +19,10 @@ class Local(Exchange):
         self._worker = Workers(1, "prefetch")
 
     def request(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Future[Columns]:
-        return self._worker.submit(_fetch, self.supplies[role], epoch, ids, pool)
+        return self._worker.submit(filled, self.supplies[role], epoch, ids, pool)
 
     def finish(self) -> None:
         self._worker.close()
 
     def close(self) -> None:
         pass
-
-
-def _fetch(supply: Supply, epoch: int, ids: np.ndarray, pool: BufferPool) -> Columns:
-    bundle = Bundle.empty(supply.fields, len(ids), pool)
-    supply.fill(epoch, ids, bundle, None)
-    return bundle.columns

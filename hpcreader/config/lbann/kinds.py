@@ -80,8 +80,8 @@ def _npz_list(message: Message) -> Tree:
     path = _data_file(message)
 
     def first_file() -> str:
-        with open(path, "rb") as file:
-            return os.fsdecode(file.readline(2**16).strip())
+        with open(path, errors="surrogateescape") as file:
+            return file.readline(2**16).strip()
 
     return _numpy(message, path, _npz_fields(message, "frm", first_file)) | {"data_filedir": "."}
 
@@ -131,8 +131,7 @@ def _lists(message: Message) -> Tree:
     if path and old_path:
         message.fault("index_list", 'is the old spelling of "sample_list": keep one')
     elif old_path and folder:  # then the folder is the list's, and the list has its own for the data
-        path = Text(os.path.join(folder, os.path.basename(old_path)), old_path.where, old_path.folder)
-        reader = {"sample_list": path, "data_filedir": ""}
+        reader = {"sample_list": os.path.join(folder, os.path.basename(old_path)), "data_filedir": ""}
     for key in ("sample_list_per_trainer", "index_list_per_trainer"):
         if message.flag(key):
             reader[Text("sample_list_per_trainer", message.at(key).where)] = True
