@@ -12,9 +12,9 @@ import numpy as np
 import psutil
 
 from benchmarks.report import Row
+from hpcreader.catalog.lists import read_labels, read_listing
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
-from hpcreader.lists import read_labels, read_listing
 
 
 @dataclass(frozen=True)

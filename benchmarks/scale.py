@@ -18,9 +18,9 @@ import hpcreader
 from benchmarks import array_peers, workloads
 from benchmarks.report import Row
 from benchmarks.workloads import Workload, drain
+from hpcreader.exchange.remote import rows_by_node
 from hpcreader.order import Order, Planner, Steps
 from hpcreader.store.placement import Placement
-from hpcreader.store.remote import rows_by_node
 
 MIB = 2**20
 SMALL = workloads.SMALL

@@ -14,9 +14,9 @@ from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import WiderFields, union
 from hpcreader.core.listing import Listing, Members
 from hpcreader.core.strings import Strings
-from hpcreader.sources import make_source
-from hpcreader.sources.arrays.files import descriptors
-from hpcreader.sources.hdf5.files import handles
+from hpcreader.formats import make_source
+from hpcreader.formats.arrays.files import descriptors
+from hpcreader.formats.hdf5.files import handles
 
 
 class Files:

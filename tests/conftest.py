@@ -1,10 +1,13 @@
 import inspect
+import logging
 import os
 from pathlib import Path
 
 import launching
 import pytest
 from hypothesis import settings
+
+from hpcreader.core.log import log
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
@@ -43,3 +46,13 @@ def outside():
     if not folder:
         pytest.skip("HPCREADER_OUTSIDE_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def logged():
+    """The messages of this process."""
+    messages, handler = [], logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    log.addHandler(handler)
+    yield messages
+    log.removeHandler(handler)

@@ -55,7 +55,7 @@ def test_yaml_examples(page, tmp_path, monkeypatch):
 
 def test_a_format_is_one_file_and_one_line(tmp_path, monkeypatch):
     file, line = blocks("docs/arrays.md", "python")
-    module_of("hpcreader.sources.raw", file, monkeypatch)
+    module_of("hpcreader.formats.raw", file, monkeypatch)
     monkeypatch.setitem(formats.FORMATS, "raw", eval(f"{{{line}}}", vars(formats))["raw"])
     rows = np.arange(24, dtype="<f4").reshape(6, 4)
     rows.tofile(tmp_path / "a.raw")

@@ -9,17 +9,18 @@ from functools import partial
 
 import numpy as np
 
+from hpcreader.catalog.indexing import open_list
 from hpcreader.cli import arguments
-from hpcreader.cluster import Cluster, join, launch, resources
-from hpcreader.cluster.failing import end_job_on_uncaught_exception
+from hpcreader.comm import Cluster, join, launch, resources
+from hpcreader.comm.abort import end_job_on_uncaught_exception
 from hpcreader.config import Config
 from hpcreader.config.model import DataStore
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
 from hpcreader.core.fields import WiderFields
 from hpcreader.core.log import counted, size_text
+from hpcreader.exchange.base import filled
 from hpcreader.job.agreement import agreed_config
-from hpcreader.job.catalogs import open_list
 from hpcreader.job.datasets.arrays import RaggedDataset
 from hpcreader.job.datasets.base import Dataset, pipelines
 from hpcreader.job.datasets.making import open_dataset
@@ -28,7 +29,6 @@ from hpcreader.job.preload import preload
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_steps, make_order, make_steps, role_names
 from hpcreader.job.supply import RoleSupply
-from hpcreader.store.exchange import filled
 
 CLASSES_LISTED = 20
 SAMPLES_TRIED = 4

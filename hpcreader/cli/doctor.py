@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 
-from hpcreader.cluster import Cluster, join
-from hpcreader.cluster.facts import mpi_facts
-from hpcreader.cluster.resources import cpu_share, free_memory
+from hpcreader.comm import Cluster, join
+from hpcreader.comm.facts import mpi_facts
+from hpcreader.comm.resources import cpu_share, free_memory
 from hpcreader.core.errors import ClusterError, ReaderError
 from hpcreader.core.log import size_text
 

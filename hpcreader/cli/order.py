@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from hpcreader.catalog.lists import find_samples
+from hpcreader.catalog.lists.names import sample_names
+from hpcreader.catalog.lists.packed import join, matches, take, terminated
 from hpcreader.cli import arguments
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.log import log
 from hpcreader.core.strings import Strings
 from hpcreader.job.offline import OfflineRole, offline_role
-from hpcreader.lists import find_samples
-from hpcreader.lists.names import sample_names
-from hpcreader.lists.packed import join, matches, take, terminated
 
 ROWS_AT_ONCE = 2**16
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 
+from hpcreader.catalog.lists.packed import ends_with
 from hpcreader.cli import arguments
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.listing import Listing
 from hpcreader.job.offline import offline_role
 from hpcreader.job.replay import Replayed, replay_arrays
-from hpcreader.lists.packed import ends_with
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

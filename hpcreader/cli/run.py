@@ -47,7 +47,7 @@ def _run_epoch(data: "Data", role: "Role", epoch: int) -> None:
         seconds = max(all_seconds)
         print(
             f"epoch {epoch}: {samples:,} samples in {seconds:.3f} s, {samples / seconds:,.0f} samples/s, "
-            f"waited {max(waits):.3f} s, memory {size_text(data.store_stats(role.name)['memory'])} in the node's store "
+            f"waited {max(waits):.3f} s, memory {size_text(role.store_stats()['memory'])} in the node's store "
             f"and {size_text(max(memories))} resident a rank, digest {digest_text(sum(terms))}",
             flush=True,
         )

@@ -14,11 +14,11 @@ SCHEMAS = ("data_schema_filename", "experiment_schema_filename")
 METADATA = "data_set_metadata_filename"
 
 FORMATS = {
-    "image": Format("hpcreader.sources.image:ImageSource", LABEL_KEYS),
-    "hdf5": Format("hpcreader.sources.hdf5:Hdf5Source", ARRAY_KEYS | {"unpack", *SCHEMAS, METADATA}),
-    "numpy": Format("hpcreader.sources.numpy_files:NumpySource", ARRAY_KEYS),
-    "video": Format("hpcreader.sources.video:VideoSource", LABEL_KEYS | {"new_length", "frame_stride", "short_clip"}),
-    "detection": Format("hpcreader.sources.detection:DetectionSource", {"label_map_file"}),
+    "image": Format("hpcreader.formats.image:ImageSource", LABEL_KEYS),
+    "hdf5": Format("hpcreader.formats.hdf5:Hdf5Source", ARRAY_KEYS | {"unpack", *SCHEMAS, METADATA}),
+    "numpy": Format("hpcreader.formats.numpy_files:NumpySource", ARRAY_KEYS),
+    "video": Format("hpcreader.formats.video:VideoSource", LABEL_KEYS | {"new_length", "frame_stride", "short_clip"}),
+    "detection": Format("hpcreader.formats.detection:DetectionSource", {"label_map_file"}),
 }
 
 

@@ -63,9 +63,9 @@ def _read(source: object, faults: Faults) -> Tree:
 
 
 def _compile(text: str, name: str, faults: Faults) -> Tree:
-    from hpcreader.config.caffe import caffe_config
-    from hpcreader.config.lbann.experiment import lbann_config
-    from hpcreader.config.prototext import parse_prototext
+    from hpcreader.compat.caffe import caffe_config
+    from hpcreader.compat.lbann.experiment import lbann_config
+    from hpcreader.compat.prototext import parse_prototext
 
     file = parse_prototext(text, name, faults)
     if "data_reader" in file:

@@ -52,11 +52,11 @@ def defaults(name: str | None, role: str) -> Tree:
 def _compiled_fields(tree: Tree, faults: Faults) -> Tree:
     """LBANN's ways to write `fields`."""
     if all(map(tree.get, keys.SCHEMAS)):
-        from hpcreader.config.lbann.schemas import schema_fields
+        from hpcreader.compat.lbann.schemas import schema_fields
 
         return {"fields": schema_fields(tree[keys.SCHEMAS[0]], tree[keys.SCHEMAS[1]], faults) or None}
     if tree.get(keys.METADATA):
-        from hpcreader.config.lbann.jag import jag_fields
+        from hpcreader.compat.lbann.jag import jag_fields
 
         return {"fields": jag_fields(tree[keys.METADATA], faults) or None}
     return {}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from hpcreader.cluster import Cluster
+from hpcreader.comm import Cluster
 from hpcreader.core.errors import ConfigError
 
 # The first that is set decides: mpirun's ranks inherit the value of the Slurm step that started its daemons.

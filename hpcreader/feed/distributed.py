@@ -8,7 +8,7 @@ from typing import Any
 import torch
 import torch.distributed as distributed
 
-from hpcreader.cluster import Cluster
+from hpcreader.comm import Cluster
 
 
 def init_process_group(cluster: Cluster, device: torch.device, backend: str | None, options: dict[str, Any]) -> None:

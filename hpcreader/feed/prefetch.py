@@ -8,17 +8,17 @@ from typing import Any, Self
 
 from hpcreader.core.fields import Columns
 from hpcreader.core.workers import Workers
+from hpcreader.exchange.base import Exchange
 from hpcreader.feed.delivery import Delivery
 from hpcreader.order import Planner, Window
-from hpcreader.store.exchange import Exchange
 
-WINDOW_BYTES = 4_800_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
+FETCH_BYTES = 4_800_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
 WIDEST_WINDOW = 8  # times that. It grows with the other nodes, so that a larger job sends no more messages
 HUGE_STEP = 2**28  # bytes, from which a second step in hand would cost more memory than it is worth
 
 
 @dataclass(frozen=True)
-class Reach:
+class PrefetchDepth:
     """How much is fetched at once, and how far ahead. It is the same on every rank."""
 
     window_steps: int
@@ -26,7 +26,7 @@ class Reach:
 
     @classmethod
     def of(cls, step_size: int, one_step_each: bool, exchange: Exchange) -> Self:
-        window = WINDOW_BYTES * min(max(1, exchange.other_nodes), WIDEST_WINDOW)
+        window = FETCH_BYTES * min(max(1, exchange.other_nodes), WIDEST_WINDOW)
         ahead = 1 if step_size >= HUGE_STEP else 2
         return cls(1 if one_step_each else max(1, window // step_size), ahead * exchange.threaded)
 
@@ -44,7 +44,7 @@ class Prefetcher:
         exchange: Exchange,
         delivery: Delivery,
         complete: Callable[[Columns], Columns] | None,
-        reach: Reach,
+        reach: PrefetchDepth,
     ) -> None:
         self.planner, self.delivery, self.meter = planner, delivery, exchange.supplies[role].meter
         self._role, self._exchange, self._complete, self._reach = role, exchange, complete, reach

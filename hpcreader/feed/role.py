@@ -7,7 +7,7 @@ from typing import Any, NoReturn, Protocol, Self
 
 import numpy as np
 
-from hpcreader.cluster.launch import NO_WORKERS
+from hpcreader.comm.launch import NO_WORKERS
 from hpcreader.core.errors import ClusterError, ConfigError
 from hpcreader.feed.advice import Advisor
 from hpcreader.feed.batch import Batch, Step
@@ -24,7 +24,16 @@ class Owner(Protocol):
 
     def check_usable(self) -> None: ...
 
-    def store_stats(self, role: str) -> dict[str, Any]: ...
+
+@dataclass(frozen=True)
+class Feed:
+    """All that a role is made of."""
+
+    prefetcher: Prefetcher
+    identity: dict[str, Any]  # the fixed part of its resume state
+    names: Callable[[np.ndarray], list[str]]
+    advisor: Advisor
+    store: dict[str, Any]  # where this node's records are
 
 
 @dataclass
@@ -45,17 +54,10 @@ class Role:
             loss = model(batch["data"], batch["label"])
     """
 
-    def __init__(
-        self,
-        owner: Owner,
-        prefetcher: Prefetcher,
-        identity: dict[str, Any],
-        names: Callable[[np.ndarray], list[str]],
-        advisor: Advisor,
-    ) -> None:
-        self.name = prefetcher.planner.order.role
-        self.data, self._prefetcher, self._identity, self._names = owner, prefetcher, identity, names
-        self._advisor, self._steps = advisor, prefetcher.planner.steps
+    def __init__(self, owner: Owner, feed: Feed) -> None:
+        self.name = feed.prefetcher.planner.order.role
+        self.data, self._prefetcher, self._identity, self._names = owner, feed.prefetcher, feed.identity, feed.names
+        self._advisor, self._steps, self._store = feed.advisor, feed.prefetcher.planner.steps, feed.store
         self.structure: Callable[[dict[str, Any]], Step] = Batch
         self._epoch = self._position = 0  # after the last sample delivered
         self._resuming = False  # the next pass goes on from that position
@@ -115,8 +117,11 @@ class Role:
             **{name: meter.counts[name] for name in ("messages", "bytes_received", "read_again")},
             "seconds": self.seconds(),
             "digests": {epoch: self._digest(epoch) for epoch in list(self._delivered)},
-            "store": self.data.store_stats(self.name),
+            "store": self.store_stats(),
         }
+
+    def store_stats(self) -> dict[str, Any]:
+        return dict(self._store)
 
     def seconds(self) -> dict[str, float]:
         return {"wait": 0.0, **self._prefetcher.meter.seconds}

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from hpcreader.cluster import Cluster
+from hpcreader.comm import Cluster
 from hpcreader.config import Config, load_config
 from hpcreader.config.overrides import Overrides
 from hpcreader.core.errors import ConfigError

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from hpcreader.cluster import Cluster
+from hpcreader.comm import Cluster
 from hpcreader.config import keys
 from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError
@@ -11,8 +11,8 @@ from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
 from hpcreader.feed.batch import as_batch
 from hpcreader.feed.role import Role
+from hpcreader.formats.dataset import DatasetSource
 from hpcreader.job.opening import start
-from hpcreader.sources.dataset import DatasetSource
 
 if TYPE_CHECKING:
     from mpi4py import MPI

@@ -7,18 +7,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpcreader.cluster import Cluster
+from hpcreader.catalog.indexing import index, with_labels
+from hpcreader.catalog.lists import fingerprint, read_listing
+from hpcreader.comm import Cluster
 from hpcreader.config import Config, load_config
 from hpcreader.config.model import Reader
 from hpcreader.config.overrides import Overrides
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, StateError
 from hpcreader.core.meter import Meter
-from hpcreader.job import record as records
+from hpcreader.job import run_record as records
 from hpcreader.job.agreement import ConfigSource
-from hpcreader.job.catalogs import index, with_labels
 from hpcreader.job.roles import make_order, make_steps, reader_of
-from hpcreader.lists import fingerprint, read_listing
 from hpcreader.order import Order, Planner, Steps, select
 
 

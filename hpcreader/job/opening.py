@@ -4,15 +4,16 @@ from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING
 
-from hpcreader.cluster import join
-from hpcreader.cluster.failing import agreed, end_job_for, end_job_on_uncaught_exception
-from hpcreader.cluster.launch import trainer_number
+from hpcreader.catalog.indexing import open_list
+from hpcreader.comm import join
+from hpcreader.comm.abort import agreed, end_job_for, end_job_on_uncaught_exception
+from hpcreader.comm.launch import trainer_number
 from hpcreader.config.overrides import Overrides
 from hpcreader.feed.device import choose_device
 from hpcreader.job.agreement import ConfigSource, agreed_config
-from hpcreader.job.catalogs import open_list
 from hpcreader.job.data import Data
 from hpcreader.job.datasets.making import OpenList, open_dataset
+from hpcreader.job.feeding import start_feeds
 from hpcreader.job.preload import preload
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import replicas
@@ -46,7 +47,7 @@ def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrid
         datasets = [open_dataset(reader, rank, lists) for reader in config.reader]
         space = preload(datasets, config.data_store, rank)
         usages = [summarise(dataset, space, rank) for dataset in datasets]
-        return Data(config, device, rank, datasets, usages, undo)
+        return Data(config, device, rank, *start_feeds(config, device, rank, datasets, usages, undo), undo)
     except BaseException as error:
         if cluster.size > 1 and not agreed(error):  # the others are in a collective call, with no way out
             end_job_for(error)

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from hpcreader.cluster.together import Progress, Task, work_together
+from hpcreader.comm.shared_work import Progress, Task, work_together
 from hpcreader.config.model import DataStore
 from hpcreader.core.errors import ReaderError
 from hpcreader.core.fields import Fields, WiderFields
@@ -17,8 +17,8 @@ from hpcreader.job.datasets.heaped import HeapedDataset
 from hpcreader.job.datasets.making import remade
 from hpcreader.job.datasets.media import DECODED, MediaDataset
 from hpcreader.job.rank import Rank
+from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.heap import Arenas
-from hpcreader.store.space import Space
 
 SAFETY = 1.1  # on estimated sizes
 
@@ -31,7 +31,7 @@ class Restart(ReaderError):
         self.role, self.fields = role, fields
 
 
-def preload(datasets: list[Dataset], settings: DataStore, rank: Rank) -> Space:
+def preload(datasets: list[Dataset], settings: DataStore, rank: Rank) -> MemoryBudget:
     """Collective. In the rare job whose samples prove wider or larger than was foreseen, the data sets are replaced."""
     cluster = rank.cluster
     replicate = settings.copies == "node" and cluster.nodes > 1
@@ -52,8 +52,8 @@ def preload(datasets: list[Dataset], settings: DataStore, rank: Rank) -> Space:
         cluster.barrier()
 
 
-def _preload(datasets: Sequence[Dataset], settings: DataStore, replicate: bool, rank: Rank) -> Space:
-    cluster, space = rank.cluster, Space(rank.cluster, settings)
+def _preload(datasets: Sequence[Dataset], settings: DataStore, replicate: bool, rank: Rank) -> MemoryBudget:
+    cluster, space = rank.cluster, MemoryBudget(rank.cluster, settings)
     media = [dataset for dataset in datasets if isinstance(dataset, MediaDataset)]
     for dataset in datasets:
         dataset.place(replicated=False)
@@ -96,7 +96,7 @@ def _run(dataset: Dataset, task: Task) -> int:
         raise Restart(dataset.reader.role, wider.fields) from None
 
 
-def _replicate_if_it_fits(datasets: Sequence[Dataset], space: Space, rank: Rank) -> None:
+def _replicate_if_it_fits(datasets: Sequence[Dataset], space: MemoryBudget, rank: Rank) -> None:
     need, least = sum(d.count * d.record_size() for d in datasets), min(rank.cluster.gather(space.memory))
     if need <= least:
         for dataset in datasets:

@@ -3,12 +3,12 @@
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from hpcreader.cluster import Cluster
-from hpcreader.cluster.resources import cpu_share
-from hpcreader.cluster.watchdog import Watchdog
+from hpcreader.comm import Cluster
+from hpcreader.comm.resources import cpu_share
 from hpcreader.config.model import Config
 from hpcreader.core.meter import Meter
 from hpcreader.core.workers import Workers
+from hpcreader.watchdog.watchdog import Watchdog
 
 
 @dataclass(frozen=True)

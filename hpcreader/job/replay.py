@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from hpcreader.cluster import Cluster
+from hpcreader.catalog.indexing import Survey
+from hpcreader.comm import Cluster
 from hpcreader.config.overrides import Overrides
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.catalog import Catalog
@@ -14,17 +15,16 @@ from hpcreader.core.errors import DamagedSample
 from hpcreader.core.fields import Columns, Fields, WiderFields, union
 from hpcreader.core.log import log
 from hpcreader.core.meter import Meter
+from hpcreader.exchange.base import filled
 from hpcreader.feed.finishing import normalise
+from hpcreader.formats import ArraySource, MediaSource, make_source
 from hpcreader.job.agreement import ConfigSource
-from hpcreader.job.catalogs import Survey
 from hpcreader.job.datasets.base import Selection
 from hpcreader.job.datasets.making import make_dataset
 from hpcreader.job.offline import OfflineRole, offline_role
 from hpcreader.job.rank import Rank
 from hpcreader.job.supply import RoleSupply
 from hpcreader.order import StepPlan
-from hpcreader.sources import ArraySource, MediaSource, make_source
-from hpcreader.store.exchange import filled
 
 if TYPE_CHECKING:
     from hpcreader.feed.batch import Batch

@@ -6,10 +6,10 @@ from hpcreader.core.log import counted, log, size_text
 from hpcreader.job.datasets.base import Dataset
 from hpcreader.job.datasets.media import MediaDataset
 from hpcreader.job.rank import Rank
-from hpcreader.store.space import Space
+from hpcreader.store.budget import MemoryBudget
 
 
-def summarise(dataset: Dataset, space: Space, rank: Rank) -> dict[str, Any]:
+def summarise(dataset: Dataset, space: MemoryBudget, rank: Rank) -> dict[str, Any]:
     """Log where the data lives and what would make it fit, and return this node's figures. Collective."""
     cluster, usage, placement = rank.cluster, dataset.usage(), dataset.placement
     usage["not_held"] = placement.local_count - usage["in_memory"] - usage["spilled"]

@@ -4,15 +4,15 @@ import threading
 
 import numpy as np
 
-from hpcreader.cluster import Cluster
-from hpcreader.cluster.node_file import ALIGNMENT
+from hpcreader.comm import Cluster
+from hpcreader.comm.node_file import ALIGNMENT
 from hpcreader.core.buffers import HUGE_PAGE, fresh_bytes
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.fields import Sample
 from hpcreader.core.meter import Meter
 from hpcreader.store import wire
+from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.placement import Placement
-from hpcreader.store.space import Space
 
 NOT_HELD, MEMORY, SPILL = range(3)
 PLACE, FORM, OFFSET, SIZE = range(4)  # the columns of the index
@@ -52,7 +52,7 @@ class Arena:
 class Arenas:
     """All that is left of the space, for every heap of the job to draw on."""
 
-    def __init__(self, cluster: Cluster, space: Space, replicated: bool) -> None:
+    def __init__(self, cluster: Cluster, space: MemoryBudget, replicated: bool) -> None:
         self.space = space
         self.memory = Arena(
             cluster, min(cluster.gather(space.memory)) if replicated else space.memory, None, replicated

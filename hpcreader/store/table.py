@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from hpcreader.cluster import Cluster
-from hpcreader.cluster.node_file import aligned_offsets
+from hpcreader.comm import Cluster
+from hpcreader.comm.node_file import aligned_offsets
 from hpcreader.core.buffers import scratch_rows, spans
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.fields import Columns, Fields, row_sizes
 from hpcreader.core.log import size_text
 from hpcreader.core.meter import Meter
 from hpcreader.core.workers import Workers
+from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.bundle import Bundle, bulky
 from hpcreader.store.placement import Placement
-from hpcreader.store.space import Space
 
 THREAD_WORTH = 4 * 2**20  # bytes of copying that repay waking a thread
 NOTHING = np.empty(0, np.int64)
@@ -24,7 +24,7 @@ NOTHING = np.empty(0, np.int64)
 class Table:
     """Making one is collective, and takes what it needs from `space`."""
 
-    def __init__(self, fields: Fields, placement: Placement, cluster: Cluster, space: Space) -> None:
+    def __init__(self, fields: Fields, placement: Placement, cluster: Cluster, space: MemoryBudget) -> None:
         self._placement, self._space = placement, space
         self._sizes = row_sizes(fields)
         self.row_size = max(1, sum(self._sizes.values()))

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from hpcreader.cluster.messages import Allocate
-from hpcreader.cluster.node_file import aligned
+from hpcreader.comm.messages import Allocate
+from hpcreader.comm.node_file import aligned
 from hpcreader.core.errors import ReaderError
 from hpcreader.core.fields import Column, Fields, row_sizes
 

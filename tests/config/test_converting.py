@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hpcreader.cli import convert
+from hpcreader.compat.lbann.transforms import _FIELDS
 from hpcreader.config import load_config
-from hpcreader.config.lbann.transforms import _FIELDS
 from hpcreader.core.errors import ConfigError
 from hpcreader.transforms import Pipeline
 

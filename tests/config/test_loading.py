@@ -326,7 +326,7 @@ def test_yaml_needs_no_converter(write):
     script = "import sys, hpcreader.config as c; c.load_config('a.yaml'); print(*sys.modules)"
     write("a.yaml", CONFIG)
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"hpcreader.config.prototext", "h5py", "torch", "mpi4py"} & set(modules)
+    assert not {"hpcreader.compat.prototext", "h5py", "torch", "mpi4py"} & set(modules)
 
 
 def test_the_reference_has_every_key_and_its_examples_load(write):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hpcreader.config.prototext import Message, parse_prototext
+from hpcreader.compat.prototext import Message, parse_prototext
 from hpcreader.config.tree import Faults
 from hpcreader.core.errors import ConfigError
 

@@ -17,7 +17,7 @@ import yaml
 from launching import launch, on_ranks
 
 import hpcreader
-from hpcreader.cluster import cluster, node_file
+from hpcreader.comm import cluster, node_file
 
 ALL = list(range(103))
 

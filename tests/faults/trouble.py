@@ -17,8 +17,8 @@ import torch
 from mpi4py import MPI
 
 import hpcreader
-from hpcreader.cluster.waiting import Pace
-from hpcreader.sources.hdf5.source import Hdf5Source
+from hpcreader.comm.waiting import Pace
+from hpcreader.formats.hdf5.source import Hdf5Source
 
 WORLD = MPI.COMM_WORLD
 case = json.loads(sys.argv[1])

@@ -9,7 +9,7 @@ from fake_cuda import FakeCuda
 from launching import launch, on_ranks
 
 import hpcreader
-from hpcreader.cluster import Cluster
+from hpcreader.comm import Cluster
 from hpcreader.feed.device import LOCAL_RANKS, View, choose_device, share_out
 
 BINDINGS = {
@@ -96,7 +96,7 @@ def test_choosing_gpu_0_is_told_from_asking_about_it(real_gpu, first, index):
     if torch.cuda.device_count() < 2:
         pytest.skip("it takes two GPUs")
     script = (
-        "import torch; from hpcreader.cluster import Cluster; from hpcreader.feed.device import choose_device; "
+        "import torch; from hpcreader.comm import Cluster; from hpcreader.feed.device import choose_device; "
         f"torch.cuda.{first}; print(choose_device('auto', Cluster(), whole_job=False))"
     )
     assert launch([sys.executable, "-c", script], None, env={LOCAL_RANKS[0]: "1"}).out.strip() == f"cuda:{index}"

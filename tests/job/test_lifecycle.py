@@ -24,7 +24,7 @@ def is_right(batch):
 def eventful_job(reader):
     from hpcreader.feed import prefetch
 
-    prefetch.WINDOW_BYTES = 100_000
+    prefetch.FETCH_BYTES = 100_000
     seen = {}
     for exchange in ("direct", "allgather"):
         config = made.config(reader | {"validation_fraction": 0.2}, batch=12, data_store={"exchange": exchange})

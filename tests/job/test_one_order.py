@@ -42,11 +42,11 @@ def read_everything(config, comm=None, **store):
 def read_in_each_way(config, ways):
     from mpi4py import MPI
 
-    from hpcreader.cluster import messages
+    from hpcreader.comm import messages
     from hpcreader.feed import prefetch
     from hpcreader.store import bundle
 
-    prefetch.WINDOW_BYTES = 150  # several windows an epoch
+    prefetch.FETCH_BYTES = 150  # several windows an epoch
     world, results = MPI.COMM_WORLD, []
     for ranks, store in ways:
         messages.LARGEST_PIECE = store.pop("piece", 2**30)

@@ -1,4 +1,4 @@
-"""`hpcreader order` on its own. tests/resume/test_ranks.py compares it with jobs of several ranks."""
+"""`hpcreader order` on its own. tests/feed/test_resume_on_ranks.py compares it with jobs of several ranks."""
 
 import os
 

@@ -10,7 +10,7 @@ from order.kinds import command
 
 import hpcreader
 from hpcreader.config import load_config
-from hpcreader.job import record as records
+from hpcreader.job import run_record as records
 
 
 def run(folder, reader, **top):

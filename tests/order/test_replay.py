@@ -74,7 +74,7 @@ def test_only_the_steps_files_are_needed(tmp_path, kind):
 
 
 def test_only_the_ranks_own_rows_are_read(tmp_path, monkeypatch):
-    from hpcreader.sources.hdf5 import Hdf5Source
+    from hpcreader.formats.hdf5 import Hdf5Source
 
     read, original = [], Hdf5Source.read
 

@@ -7,12 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import hpcreader
+from hpcreader.catalog.lists import read_listing
 from hpcreader.config import load_config
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.listing import Listing
 from hpcreader.core.strings import Strings
-from hpcreader.lists import read_listing
 from hpcreader.order import select
 
 

@@ -5,14 +5,14 @@ import psutil
 import pytest
 from launching import launcher_kind, on_ranks
 
-from hpcreader.cluster import join
-from hpcreader.cluster.failing import end_job_on_uncaught_exception
-from hpcreader.cluster.watchdog import Watchdog
+from hpcreader.comm import join
+from hpcreader.comm.abort import end_job_on_uncaught_exception
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.fields import Field
 from hpcreader.core.meter import Meter
-from hpcreader.store.allgather import Allgather
-from hpcreader.store.direct import Direct
+from hpcreader.exchange.allgather import Allgather
+from hpcreader.exchange.direct import Direct
+from hpcreader.watchdog.watchdog import Watchdog
 
 SIZE = 2**31 + 12_345
 MARKS = np.r_[0:SIZE:9_999_991, SIZE - 1]

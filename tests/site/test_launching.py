@@ -5,7 +5,7 @@ from launching import launcher_kind, on_ranks
 
 
 def where():
-    from hpcreader.cluster.launch import join, library
+    from hpcreader.comm.launch import join, library
 
     cluster = join()
     return cluster.node, cluster.local_rank, cluster.threads_may_call_mpi, library()

@@ -8,8 +8,8 @@ from torchvision.ops import box_iou
 
 from hpcreader.config.model import TransformSpec
 from hpcreader.core.errors import ConfigError
-from hpcreader.sources.detection import DetectionSource
-from hpcreader.sources.image import ImageSource
+from hpcreader.formats.detection import DetectionSource
+from hpcreader.formats.image import ImageSource
 from hpcreader.transforms import Pipeline
 from hpcreader.transforms.ssd_crop import SsdCrop
 

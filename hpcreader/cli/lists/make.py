@@ -9,16 +9,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from hpcreader.catalog.lists.guessing import reader_of_file
+from hpcreader.catalog.lists.scanning import class_labels, find_files
+from hpcreader.catalog.lists.subsets import subset
+from hpcreader.catalog.lists.writing import Output
 from hpcreader.cli.lists.source import ROW_NOTE, Source, save
 from hpcreader.config.formats import holds_arrays
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.core.listing import Listing
 from hpcreader.core.strings import Strings
-from hpcreader.lists.guessing import reader_of_file
-from hpcreader.lists.scanning import class_labels, find_files
-from hpcreader.lists.subsets import subset
-from hpcreader.lists.writing import Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,6 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hpcreader.catalog.lists import read_labels, read_listing
+from hpcreader.catalog.lists.guessing import reader_of_list
+from hpcreader.catalog.lists.subsets import has_rows, subset
+from hpcreader.catalog.lists.writing import Output, write_lists
 from hpcreader.cli import arguments
 from hpcreader.config import load_config
 from hpcreader.config.formats import FORMATS
@@ -15,10 +19,6 @@ from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError
 from hpcreader.job.roles import reader_of
-from hpcreader.lists import read_labels, read_listing
-from hpcreader.lists.guessing import reader_of_list
-from hpcreader.lists.subsets import has_rows, subset
-from hpcreader.lists.writing import Output, write_lists
 from hpcreader.order import select
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json", *PROTOTEXT_SUFFIXES)
@@ -66,7 +66,7 @@ def _catalog_of_list(reader: Reader) -> Catalog:
 
 
 def _index(reader: Reader) -> Catalog:
-    from hpcreader.job.catalogs import build_catalog
+    from hpcreader.catalog.indexing import build_catalog
 
     return build_catalog(reader)
 

@@ -6,13 +6,13 @@ from itertools import accumulate
 
 import numpy as np
 
+from hpcreader.catalog.lists.matching import first_equal
+from hpcreader.catalog.lists.names import plain_names
+from hpcreader.catalog.lists.subsets import has_rows, subset
+from hpcreader.catalog.lists.writing import Output
 from hpcreader.cli.lists.source import add_source, load, save
 from hpcreader.config.paths import trainer_path
 from hpcreader.core.errors import ConfigError
-from hpcreader.lists.matching import first_equal
-from hpcreader.lists.names import plain_names
-from hpcreader.lists.subsets import has_rows, subset
-from hpcreader.lists.writing import Output
 from hpcreader.order import Permutation, derive_key
 
 

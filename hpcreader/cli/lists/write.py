@@ -2,8 +2,8 @@
 
 import argparse
 
+from hpcreader.catalog.lists.writing import Output
 from hpcreader.cli.lists.source import add_source, load, save
-from hpcreader.lists.writing import Output
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from hpcreader.cluster.together import Task
+from hpcreader.comm.shared_work import Task
 from hpcreader.config.model import Reader
 from hpcreader.core.buffers import BufferPool, scratch_rows, spans
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import Columns, Sample, row_sizes
 from hpcreader.core.meter import Meter
+from hpcreader.formats import ArraySource
 from hpcreader.job.datasets.base import Dataset, RowsRead, Samples, Selection, all_rows
 from hpcreader.job.datasets.heaped import HeapedDataset, size_of
-from hpcreader.job.files import SLOW_SAMPLES_AT_ONCE
 from hpcreader.job.rank import Rank
-from hpcreader.sources import ArraySource
+from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.bundle import Bundle
-from hpcreader.store.space import Space
+from hpcreader.store.reading import SLOW_SAMPLES_AT_ONCE
 from hpcreader.store.table import Table
 
 EXTENT_BYTES = 32 * 2**20  # several Lustre stripes, and little enough to share out evenly
@@ -67,7 +67,7 @@ class TableDataset(ArrayDataset):
     def longest_extent(self) -> int:
         return max(1, EXTENT_BYTES // self.record_size())
 
-    def allocate(self, space: Space) -> None:
+    def allocate(self, space: MemoryBudget) -> None:
         self.table = Table(self.fields, self.placement, self.rank.cluster, space)
 
     def tasks(self) -> Iterator[Task]:

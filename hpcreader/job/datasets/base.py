@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from hpcreader.cluster.together import Task
+from hpcreader.comm.shared_work import Task
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.fields import Field, Fields, Sample
 from hpcreader.core.meter import Meter
-from hpcreader.job.files import Files
 from hpcreader.job.rank import Rank
 from hpcreader.store.placement import Placement
+from hpcreader.store.reading import Files
 from hpcreader.transforms import Pipeline, Plan
 
 LABEL = Field(np.dtype(np.int64), ())

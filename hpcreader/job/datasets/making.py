@@ -4,19 +4,19 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from hpcreader.cluster import Cluster
+from hpcreader.catalog.indexing import index, open_list
+from hpcreader.comm import Cluster
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import Fields, union
 from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
-from hpcreader.job.catalogs import index, open_list
+from hpcreader.formats import ArraySource, MediaSource
 from hpcreader.job.datasets.arrays import RaggedDataset, TableDataset
 from hpcreader.job.datasets.base import Dataset, Selection
 from hpcreader.job.datasets.media import MediaDataset
 from hpcreader.job.rank import Rank
 from hpcreader.order import select
-from hpcreader.sources import ArraySource, MediaSource
 
 OpenList = Callable[[Reader, Cluster, Meter], tuple[Listing, ArraySource | MediaSource]]
 

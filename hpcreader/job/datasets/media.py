@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from hpcreader.cluster.together import Progress, Task, work_together
+from hpcreader.comm.shared_work import Progress, Task, work_together
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import Fields, Sample, union
 from hpcreader.core.meter import Meter
+from hpcreader.formats import MediaSource
 from hpcreader.job.datasets.base import RowsRead, Samples, Selection, all_rows
 from hpcreader.job.datasets.heaped import HeapedDataset, size_of
 from hpcreader.job.rank import Rank
-from hpcreader.sources import MediaSource
 from hpcreader.store.heap import MEMORY, SPILL
 
 ENCODED, DECODED = range(2)

@@ -1,0 +1,1 @@
+"""Lists and labels to packed arrays, and which records each sample needs."""

@@ -1,0 +1,141 @@
+"""From a reader's config to its catalog: rank 0 parses the list, all ranks index the files, rank 0 joins labels."""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+
+from hpcreader.catalog.lists import read_labels, read_listing
+from hpcreader.comm import Cluster
+from hpcreader.comm.shared_work import Progress, work_together
+from hpcreader.config.formats import holds_arrays
+from hpcreader.config.model import Reader
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.errors import ConfigError, DataError, ListError, ReaderError
+from hpcreader.core.fields import Fields, union
+from hpcreader.core.listing import Listing
+from hpcreader.core.meter import Meter
+from hpcreader.core.strings import Strings
+from hpcreader.formats import ArraySource, MediaSource, make_source
+from hpcreader.store.reading import MOST_FAULTS_SHOWN, describe_entry, explained
+
+
+def build_catalog(reader: Reader) -> Catalog:
+    """On one rank, with no MPI. Only array readers open their data files for it."""
+    return index(reader, read_listing(reader), None, Cluster(), Meter())
+
+
+def open_list(reader: Reader, cluster: Cluster, meter: Meter) -> tuple[Listing, ArraySource | MediaSource]:
+    def parse() -> Listing:
+        with meter.stage("list", lambda: str(reader.sample_list or reader.data_filename or reader.data_filedir)):
+            return read_listing(reader)
+
+    listing = cluster.from_first(parse)
+    return listing, cluster.agree(partial(make_source, reader, listing))
+
+
+def index(
+    reader: Reader,
+    listing: Listing,
+    source: ArraySource | MediaSource | None,
+    cluster: Cluster,
+    meter: Meter,
+    all_faults: bool = False,
+) -> Catalog:
+    if source is None and holds_arrays(reader.name):
+        source = make_source(reader, listing)
+    surveys = None
+    if isinstance(source, ArraySource):
+        survey = Survey(listing, source, meter, cluster.rank if cluster.size > 1 else None, all_faults)
+        mine = (partial(survey.visit, entry) for entry in range(cluster.rank, len(listing), cluster.size))
+        try:
+            work_together(cluster, mine, 1, Progress(f"indexing {reader.role}", len(listing), "files"))
+        finally:
+            if cluster.size > 1:
+                source.close()  # what a rank indexed is not what it will read
+        surveys = cluster.collect(survey.found)
+
+    def complete() -> Catalog:
+        fields = source.fields if isinstance(source, MediaSource) else {}
+        catalog = _merge(listing, surveys) if surveys else Catalog(listing, fields)
+        return replace(with_labels(reader, catalog, meter), listing=None)  # type: ignore[arg-type]  # shared already
+
+    return replace(cluster.from_first(complete), listing=listing)
+
+
+def with_labels(reader: Reader, catalog: Catalog, meter: Meter) -> Catalog:
+    with meter.stage("list", lambda: f"the labels of {catalog.listing.origin}"):
+        labels = read_labels(reader, catalog)
+    if labels is not None and "label" in catalog.fields:
+        raise ConfigError(
+            f'{reader.where}: "label" would be both a field of the files and the label file\'s labels: '
+            "rename the field, as in fields: {target: label}, or give no labels"
+        )
+    return replace(catalog, labels=labels)
+
+
+@dataclass
+class Found:
+    """What one rank found in its share of the files: every `ranks`-th entry."""
+
+    counts: list[int] = field(default_factory=list)
+    groups: list[list[str] | None] = field(default_factory=list)
+    fields: Fields | None = None
+    first_entry: int = 0  # that `fields` came from
+    grain: int = 1
+    exact: bool = True
+    one_a_file: bool = True
+    faults: dict[int, str] = field(default_factory=dict)
+
+
+class Survey:
+    def __init__(self, listing: Listing, source: ArraySource, meter: Meter, rank: int | None, all_faults: bool) -> None:
+        self._listing, self._source, self._meter = listing, source, meter
+        self._rank, self._all_faults = rank, all_faults
+        self.found = Found(one_a_file=(source.reader.sample or listing.sample) == "file")
+
+    def visit(self, entry: int) -> int:
+        found, describe = self.found, partial(describe_entry, self._listing, entry)
+        try:
+            with explained(describe, self._rank), self._meter.stage("index", describe):
+                contents = self._source.index(entry)
+                if contents.count and found.fields is None:
+                    found.fields, found.first_entry = contents.fields, entry
+                elif contents.count and found.fields is not None:
+                    found.fields = union(found.fields, contents.fields)
+        except ReaderError as error:
+            if not self._all_faults or isinstance(error, ConfigError):
+                raise
+            found.faults[entry] = str(error)
+            return 1
+        found.counts.append(contents.count)
+        found.groups.append(contents.groups)
+        found.grain, found.exact = max(found.grain, contents.grain), found.exact and contents.exact
+        return 1
+
+
+def _merge(listing: Listing, shares: list[Found]) -> Catalog:
+    faults = sorted(fault for share in shares for fault in share.faults.items())
+    if faults:
+        more = len(faults) - MOST_FAULTS_SHOWN
+        lines = [message for _, message in faults[:MOST_FAULTS_SHOWN]] + [f"and {more} more files"] * (more > 0)
+        raise DataError("\n".join(lines))
+
+    fields: Fields | None = None
+    counts = np.zeros(len(listing), np.int64)
+    groups: list[list[str] | None] = [None] * len(listing)
+    for rank, share in enumerate(shares):
+        counts[rank :: len(shares)], groups[rank :: len(shares)] = share.counts, share.groups
+        if share.fields is not None:
+            with explained(partial(describe_entry, listing, share.first_entry), None):
+                fields = share.fields if fields is None else union(fields, share.fields)
+    if fields is None:
+        raise ListError(f"{listing.origin}: its {len(listing)} files hold no samples")
+    return Catalog(
+        listing,
+        fields,
+        starts=None if shares[0].one_a_file else np.concatenate([[0], np.cumsum(counts)]),
+        groups=Strings.of(name for names in groups for name in names or ()) if any(groups) else None,
+        grain=max(share.grain for share in shares),
+        exact=all(share.exact for share in shares),
+    )

@@ -1,0 +1,116 @@
+"""Lines that name one file each. A name may hold spaces, so each grammar is a rule for where the name ends."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from hpcreader.catalog.lists.faults import Faults
+from hpcreader.catalog.lists.packed import matches, ranges
+from hpcreader.catalog.lists.text import MAX_NAME_BYTES, Lines
+from hpcreader.core.strings import Strings
+
+ARRAY_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".mat", ".npy", ".npz")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".jp2", ".avif")
+VIDEO_SUFFIXES = (".avi", ".mp4", ".m4v", ".mkv", ".mov", ".webm", ".mpg", ".mpeg")
+DATA_SUFFIXES = ARRAY_SUFFIXES + IMAGE_SUFFIXES + VIDEO_SUFFIXES
+
+
+@dataclass(frozen=True)
+class Entries:
+    """One item a line."""
+
+    names: Strings
+    labels: np.ndarray  # meaningful where `labelled`
+    labelled: np.ndarray
+    bare: np.ndarray  # nothing follows the name
+    first_frames: np.ndarray | None = None
+    annotations: Strings | None = None
+    surplus: bool = False  # some line goes on after its label
+
+    def require_labels(self, lines: Lines, faults: Faults) -> None:
+        faults.add_each(self.bare, lambda i: f"{lines.cite(i)} has no label: write a space and a number after the name")
+        faults.add_each(
+            ~self.bare & ~self.labelled,
+            lambda i: f"{lines.cite(i)}: the label must be a whole number, in at most 18 digits",
+        )
+
+
+def parse_named(lines: Lines, faults: Faults) -> Entries:
+    """`name` or `name label`. Words after the label are ignored."""
+    first, last = lines.first, lines.last
+    if np.array_equal(first, last):
+        none = np.zeros(len(lines), bool)
+        return Entries(names_of(lines, last, faults), np.zeros(len(lines), np.int64), none, ~none)
+    labels, labelled = lines.integers(last)
+    labelled &= last > first
+    ends = last - labelled
+    spaced = _end_at_suffix(lines, ends)
+    labels[spaced], labelled[spaced] = _number_after(lines, ends[spaced], last[spaced])
+    return Entries(names_of(lines, ends, faults), labels, labelled, ends == last, surplus=bool((last - ends > 1).any()))
+
+
+def parse_clips(lines: Lines, faults: Faults) -> Entries:
+    """`path start label`, `path label` or `path`."""
+    first, last = lines.first, lines.last
+    labels, labelled = lines.integers(last)
+    labelled &= last > first
+    frames, started = lines.integers(np.maximum(last - 1, first))
+    started &= labelled & (last - 1 > first)
+    ends = last - labelled - started
+    _end_at_suffix(lines, ends)
+    faults.add_each(
+        last - ends > 1 + started, lambda i: f'{lines.cite(i)} is neither "path start label" nor "path label"'
+    )
+    faults.add_each(started & (frames < 1), lambda i: f"{lines.cite(i)}: a clip's start counts from 1")
+    return Entries(names_of(lines, ends, faults), labels, labelled, ends == last, np.where(started, frames, -1))
+
+
+def parse_annotated(lines: Lines, faults: Faults) -> Entries:
+    """`image annotation`."""
+    first, last = lines.first, lines.last
+    ends = np.where(last - first == 1, first, last)
+    _end_at_suffix(lines, ends)
+    wrong = (ends == last) | is_data_file(lines, last) | lines.integers(last)[1] & (ends + 1 == last)
+    faults.add_each(wrong, lambda i: f'{lines.cite(i)} is not "image annotation", two paths with a space between')
+    none = np.zeros(len(lines), bool)
+    annotations = lines.phrases(np.minimum(ends + 1, last), last)
+    return Entries(names_of(lines, ends, faults), np.zeros(len(lines), np.int64), none, ~none, None, annotations)
+
+
+def parse_entries(reader_name: str, lines: Lines, faults: Faults) -> Entries:
+    return {"video": parse_clips, "detection": parse_annotated}.get(reader_name, parse_named)(lines, faults)
+
+
+def names_of(lines: Lines, ends: np.ndarray, faults: Faults) -> Strings:
+    """Each line as far as this word."""
+    names = lines.phrases(lines.first, ends)
+    refuse_long_names(lines, names.lengths > MAX_NAME_BYTES, faults)
+    return names
+
+
+def refuse_long_names(lines: Lines, too_long: np.ndarray, faults: Faults) -> None:
+    if too_long.any():
+        faults.add_each(
+            too_long, lambda i: f"{lines.where(i)}: a name is longer than the limit of {MAX_NAME_BYTES:,} bytes"
+        )
+        faults.raise_if_any()
+
+
+def is_data_file(lines: Lines, words: np.ndarray) -> np.ndarray:
+    endings = "|".join(suffix[1:] for suffix in DATA_SUFFIXES)
+    return matches(lines.phrases(words, words), rf"(?i)\.({endings})$")
+
+
+def _end_at_suffix(lines: Lines, ends: np.ndarray) -> np.ndarray:
+    """Cut each name of several words back to the last word that ends as a data file does. Returns those lines."""
+    spaced = np.flatnonzero(ends > lines.first)
+    counts = ends[spaced] - lines.first[spaced] + 1
+    words = ranges(lines.first[spaced], counts)
+    found = np.maximum.reduceat(np.where(is_data_file(lines, words), words, -1), np.cumsum(counts) - counts)
+    ends[spaced] = np.where(found < 0, ends[spaced], found)
+    return spaced
+
+
+def _number_after(lines: Lines, words: np.ndarray, last: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    values, valid = lines.integers(np.minimum(words + 1, last))
+    return values, valid & (words < last)

@@ -1,0 +1,1 @@
+"""LBANN prototext, schemas and Caffe nets, compiled to a config."""

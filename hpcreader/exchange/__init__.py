@@ -1,0 +1,1 @@
+"""Getting samples from the nodes that hold them to the rank that wants them."""

@@ -1,0 +1,138 @@
+"""The `allgather` exchange: nodes all-gather each window, in lock step. It works at any MPI thread level."""
+
+import time
+from collections.abc import Sequence
+
+import numpy as np
+
+from hpcreader.comm import Cluster
+from hpcreader.comm.messages import AllGathering, Receiving, Sending, until_done
+from hpcreader.core.buffers import BufferPool
+from hpcreader.core.errors import ClusterError
+from hpcreader.core.fields import Columns
+from hpcreader.core.log import log
+from hpcreader.exchange.base import Supply
+from hpcreader.exchange.progress_loop import Transfer
+from hpcreader.exchange.remote import RemoteExchange, rows_by_node
+from hpcreader.store import wire
+from hpcreader.store.bundle import Bundle
+from hpcreader.watchdog.departure import longest_wait
+from hpcreader.watchdog.watchdog import Watchdog
+
+CLOSING = -1
+LOCK_STEP = (
+    'with "exchange: allgather" every rank must read the same roles and leave each at the same step. To validate on '
+    'one rank, or break at different steps, use "exchange: direct", which needs MPI_THREAD_MULTIPLE'
+)
+
+
+class Allgather(RemoteExchange):
+    """Ranks form lanes that each have a rank of every node, so a node receives a window once, spread over its ranks.
+
+    Windows are numbered in the order that the consumer asked for them. Each begins with the ranks
+    comparing what they think it is, so ranks that fall out of step get an error and never each other's data.
+    A bulky array is a message by itself, and so goes only to the rank that wants it.
+    """
+
+    name = "allgather"
+    lock_step = True
+
+    def __init__(self, supplies: Sequence[Supply], cluster: Cluster, watchdog: Watchdog) -> None:
+        super().__init__(supplies, cluster, watchdog, threaded=cluster.threads_may_call_mpi)
+        lanes = int(np.bincount(cluster.node_of).min())
+        self._comm = cluster.split(cluster.local_rank % lanes)
+        self._ranks = np.flatnonzero(cluster.local_rank_of % lanes == cluster.local_rank % lanes)
+        self._node, self._rank = cluster.node, cluster.rank
+        self._heartbeat, self._timeout = watchdog.heartbeat, watchdog.timeout
+        # A node with more ranks than there are lanes has several in some, and the first of them answers.
+        self._answerers = {
+            node: int(members[0]) for node, members in rows_by_node(cluster.node_of[self._ranks]).items()
+        }
+        self._roles_begun = {0, CLOSING}
+        self._broken: ClusterError | None = None
+        self._warned = False
+
+    def finish(self) -> None:
+        self._loop.submit(self._meet(next(self._tags), CLOSING, 0, 0, np.empty(0, np.int64))).result()
+        super().finish()
+
+    def _fetch(
+        self, tag: int, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool
+    ) -> Transfer[Columns]:
+        supply, replies, comm = self.supplies[role], self._replies[role], self._comm
+        with supply.meter.stage("plan"):
+            owners = supply.owners(ids)
+            rows_of = rows_by_node(owners)
+        wants = yield from self._timed(supply, self._meet(tag, role, epoch, start, ids[owners != self._node]))
+        asked, asked_by = np.concatenate(wants), np.repeat(np.arange(comm.size), list(map(len, wants)))
+        asked_of = supply.owners(asked)
+
+        own_rows, window = rows_of.pop(self._node, None), Bundle.empty(supply.fields, len(ids), pool)
+        arrays = [
+            Receiving.into(comm, self._answerers[node], tag + 2, place)
+            for node, rows in rows_of.items()
+            for place in replies.places(window, rows)
+        ]
+        counts = np.bincount(asked_of, minlength=len(self._answerers)).tolist()
+        at_most = {member: replies.most_bytes(counts[node]) for node, member in self._answerers.items()}
+        gathering = AllGathering(comm, tag + 1, self._messages.empty, at_most)
+
+        answered = np.flatnonzero((asked_of == self._node) & (self._answerers[self._node] == comm.rank))
+        apart, message = replies.make(epoch, asked[answered])
+        sent_apart = [Sending(comm, array, asked_by.item(answered[index]), tag + 2) for index, array in apart]
+        gathering.send(message)
+        yield from self._timed(supply, until_done([*arrays, *sent_apart, gathering]))
+        self._count(supply, [*arrays, *gathering.receives.values()])
+
+        if own_rows is not None:
+            supply.fill(epoch, ids[own_rows], window, own_rows)
+        before_mine = np.bincount(asked_of[: asked_by.searchsorted(comm.rank)], minlength=len(counts))
+        with supply.meter.stage("copy"):
+            for node, rows in rows_of.items():
+                mine = slice(before_mine[node], before_mine[node] + len(rows))
+                columns = wire.unpack(gathering.receives[self._answerers[node]].message())
+                window.scatter(rows, {name: column[mine] for name, column in columns.items()})
+        return window.columns
+
+    def _meet(self, tag: int, role: int, epoch: int, start: int, wanted: np.ndarray) -> Transfer[list[np.ndarray]]:
+        """The ids that each member of the lane wants, once all are known to be at the same window."""
+        if self._broken:
+            raise self._broken
+        first_use = role not in self._roles_begun and self._rank == 0
+        self._roles_begun.add(role)
+        mine, began = np.concatenate([[role, epoch, start], wanted]), time.monotonic()
+        gathering = AllGathering(self._comm, tag, self._messages.empty, {})
+        gathering.send(mine)
+
+        while not gathering.done():
+            if self._broken:  # by an earlier window, so this one may never be met
+                raise self._broken
+            if time.monotonic() - began > self._timeout:
+                self._overdue(mine, alone=first_use and not gathering.heard_any())
+            yield False
+        received = {member: receiving.message() for member, receiving in gathering.receives.items()}
+        everyones = [received.get(member, mine).view(np.int64) for member in range(self._comm.size)]
+        for member, theirs in enumerate(everyones):
+            if theirs[:3].tolist() != everyones[0][:3].tolist():
+                doings = (f"rank {self._ranks[k]} {self._doing(everyones[k])}" for k in (0, member))
+                self._broken = self._broken or ClusterError(f"{', but '.join(doings)}: {LOCK_STEP}")
+                raise self._broken
+        return [theirs[3:] for theirs in everyones]
+
+    def _overdue(self, mine: np.ndarray, alone: bool) -> None:
+        """A late rank may just be busy in the user's code. With none in sight, go by who has begun the role."""
+        waiting = f"rank {self._rank} {self._doing(mine)}, and has waited {self._timeout:g} s for the others"
+        waited = longest_wait(self._heartbeat)
+        if alone if waited is None else waited > self._timeout:
+            why = "none of which has begun that role" if waited is None else "which wait in a collective call"
+            self._broken = ClusterError(f"{waiting}, {why}: {LOCK_STEP}")
+            raise self._broken
+        if not self._warned and mine[0] != CLOSING and self._comm.rank <= 1:
+            self._warned = True
+            log.warning(f"warning: {waiting}. If they are not just busy: {LOCK_STEP}")
+
+    def _doing(self, window: np.ndarray) -> str:
+        role, epoch, start = window[:3].tolist()
+        if role == CLOSING:
+            return "is closing"
+        return f'is fetching "{self.supplies[role].role}" from position {start} of epoch {epoch}'

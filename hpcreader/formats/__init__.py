@@ -1,0 +1,12 @@
+"""One module a format. No MPI, no torch."""
+
+import pkgutil
+
+from hpcreader.config.formats import FORMATS
+from hpcreader.config.model import Reader
+from hpcreader.core.listing import Listing
+from hpcreader.formats.base import ArraySource, MediaSource
+
+
+def make_source(reader: Reader, listing: Listing) -> ArraySource | MediaSource:
+    return pkgutil.resolve_name(FORMATS[reader.name].source)(reader, listing)

@@ -1,0 +1,152 @@
+"""Bytes by position, through a bounded number of descriptors."""
+
+import os
+import resource
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+
+from hpcreader.core.errors import DataError
+from hpcreader.formats.arrays.lru import Lru
+
+TRIAL_READS, CACHED_READ = 16, 8e-6  # seconds, at most, for a small read from the page cache
+SCRATCH = 8 << 20  # bytes handled at a time
+GAP = 8 << 10  # reading this many unwanted bytes costs about as much as another call
+FEW = 24  # so few reads are quicker made than planned
+
+
+def descriptor_share(divisor: int, most: int) -> int:
+    """A part of `ulimit -n`. The rest is for MPI and the user."""
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return most if limit == resource.RLIM_INFINITY else min(most, limit // divisor)
+
+
+def runs(breaks: np.ndarray) -> Iterator[tuple[int, int]]:
+    """The (start, stop) of each run of items, where `breaks[i]` parts item i from the next."""
+    return pairwise([0, *(breaks.nonzero()[0] + 1).tolist(), len(breaks) + 1])
+
+
+def bytes_of(array: np.ndarray) -> memoryview:
+    """The memory of a C-contiguous array."""
+    return np.frombuffer(array, np.uint8).data
+
+
+class Bytes(ABC):
+    """A file, or a member of an archive."""
+
+    size: int
+    spacing = 1  # reading one byte costs as much as reading this many
+    weight = 0  # about the most memory that it will keep
+
+    @abstractmethod
+    def head(self, size: int) -> bytes:
+        """Up to this many of the first bytes."""
+
+    @abstractmethod
+    def gather(self, offsets: np.ndarray, out: np.ndarray) -> None:
+        """Fill each `out[i]` with the bytes at `offsets[i]`. `out` is C-contiguous."""
+
+
+class _Descriptor:
+    """Closed when neither the pool nor a reading thread holds it."""
+
+    _close = os.close  # still there while the interpreter shuts down
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+    def __del__(self) -> None:
+        type(self)._close(self.number)
+
+
+#: One pool for all roles, as the limit is the process's.
+descriptors: Lru[_Descriptor] = Lru(lambda: descriptor_share(4, most=8192))
+
+
+class DataFile(Bytes):
+    """One version of a file. What was learnt of its layout holds only while its size and time stay the same."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        descriptor = self.descriptor()
+        status = os.fstat(descriptor.number)
+        self.identity = status.st_dev, status.st_ino
+        self.size = status.st_size
+        self.stamp = status.st_size, status.st_mtime_ns
+
+    def descriptor(self) -> _Descriptor:
+        return descriptors.get(self, lambda: _Descriptor(os.open(self.path, os.O_RDONLY)))
+
+    def check_unchanged(self, descriptor: _Descriptor | None = None) -> None:
+        """Called after reading, it vouches for what was read."""
+        descriptor = descriptor or self.descriptor()
+        status = os.fstat(descriptor.number)
+        if status.st_size < self.size:
+            raise DataError(f"{self.path} was truncated from {self.size} to {status.st_size} bytes while in use")
+        if (status.st_size, status.st_mtime_ns) != self.stamp:
+            raise DataError(f"{self.path} was changed while in use")
+
+    def head(self, size: int) -> bytes:
+        return bytes(self.read(0, min(size, self.size)))
+
+    def read(self, offset: int, size: int) -> memoryview:
+        """These bytes. The caller checks that the file is unchanged."""
+        target = np.empty(size, np.uint8).data
+        self._fill(self.descriptor(), [offset], [0, size], target)
+        return target
+
+    def gather(self, offsets: np.ndarray, out: np.ndarray) -> None:
+        if not out.nbytes:
+            return
+        descriptor, target, width = self.descriptor(), bytes_of(out), out.nbytes // len(out)
+        if len(offsets) <= FEW:
+            self._fill(descriptor, *_joined(offsets.tolist(), width), target)
+        else:
+            self._gather_many(descriptor, offsets, width, target)
+        self.check_unchanged(descriptor)
+
+    def _gather_many(self, descriptor: _Descriptor, offsets: np.ndarray, width: int, target: memoryview) -> None:
+        gaps = offsets[1:] - offsets[:-1] - width
+        far = (gaps < 0) | (gaps > GAP)
+        pieces = np.count_nonzero(gaps) + 1
+        if pieces < 2 * (np.count_nonzero(far) + 1) or pieces * 2 * GAP < len(target):
+            firsts = np.concatenate(([0], gaps.nonzero()[0] + 1))
+            self._fill(descriptor, offsets[firsts].tolist(), [*(firsts * width).tolist(), len(target)], target)
+            return
+
+        # Many small pieces close together: read across the gaps, then pick.
+        places = np.concatenate(([0], np.cumsum(np.where(far, 0, gaps) + width)))
+        items = np.frombuffer(target, f"V{width}")
+        scratch = np.empty(min(int(places[-1]), SCRATCH // 8) + width, np.uint8)
+        windows = np.ndarray(len(scratch) - width + 1, items.dtype, scratch, strides=(1,))
+        for start, stop in runs(np.diff(places // (SCRATCH // 8))):
+            local = places[start:stop] - places[start]
+            firsts = np.concatenate(([0], far[start : stop - 1].nonzero()[0] + 1))
+            bounds = [*local[firsts].tolist(), int(local[-1]) + width]
+            self._fill(descriptor, offsets[start + firsts].tolist(), bounds, scratch.data)
+            items[start:stop] = windows[local]
+
+    def _fill(self, descriptor: _Descriptor, offsets: list[int], bounds: list[int], target: memoryview) -> None:
+        """Fill `target[bounds[i]:bounds[i + 1]]` from `offsets[i]`."""
+        number, preadv = descriptor.number, os.preadv
+        began = time.perf_counter()
+        for done, (offset, (start, stop)) in enumerate(zip(offsets, pairwise(bounds), strict=True)):
+            if done == TRIAL_READS and time.perf_counter() - began > TRIAL_READS * CACHED_READ:
+                # The file is not all in the page cache, so let the disk work on the other reads at once.
+                for later, (first, last) in zip(offsets[done:], pairwise(bounds[done:]), strict=True):
+                    os.posix_fadvise(number, later, last - first, os.POSIX_FADV_WILLNEED)
+            while start < stop:  # one call moves under 2 GiB
+                count = preadv(number, [target[start:stop]], offset)
+                if not count:
+                    raise DataError(f"{self.path} is truncated: it ends before byte {offset}")
+                start += count
+                offset += count
+
+
+def _joined(offsets: list[int], width: int) -> tuple[list[int], list[int]]:
+    """Offsets and bounds with neighbours made one read."""
+    firsts = [i for i, offset in enumerate(offsets) if not i or offset != offsets[i - 1] + width]
+    return [offsets[i] for i in firsts], [i * width for i in (*firsts, len(offsets))]

@@ -1,0 +1,205 @@
+"""A recipe as a function from stored rows to a field's rows. Each step gives its result's type and shape too."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from hpcreader.config.model import FieldSpec
+from hpcreader.core.errors import ConfigError, DataError
+from hpcreader.core.fields import Column, Field, union
+from hpcreader.formats.arrays.casts import TENSOR_TYPES, checked_cast, native
+from hpcreader.formats.arrays.packing import Packing
+from hpcreader.formats.arrays.recipes import Recipe
+
+Values = Mapping[str, np.ndarray]  # rows of each array, by its path
+Shape = tuple[int | None, ...]
+CACHE = 1 << 19  # bytes that stay in the processor's cache from one step to the next
+
+
+@dataclass(frozen=True)
+class Input:
+    """One sample's part of an array."""
+
+    field: Field  # with the file's own type
+    packing: Packing | None = None
+
+
+@dataclass(frozen=True)
+class Maker:
+    name: str
+    field: Field
+    make: Callable[[Values], np.ndarray]
+    as_stored: bool = False  # it changes nothing but the byte order
+    ragged: bool = False  # it takes one row at a time
+
+    def then(self, dtype: np.dtype, shape: Shape, step: Callable[[np.ndarray], np.ndarray]) -> "Maker":
+        make = self.make
+        return Maker(self.name, Field(dtype, shape), lambda values: step(make(values)), ragged=self.ragged)
+
+    def put(self, values: Values, column: Column, start: int, dtype: np.dtype) -> None:
+        """Fill an array from row `start` on, or append to a list."""
+        count = len(next(iter(values.values())))
+        size = sum(array.nbytes for array in values.values())
+        step = 1 if self.ragged else max(1, CACHE * count // (size + 1))
+        for first in range(0, count, step):
+            made = self.make({path: array[first : first + step] for path, array in values.items()})
+            if isinstance(column, list):
+                made = np.ascontiguousarray(made, dtype)
+                column.extend(made[row, ...] for row in range(len(made)))
+            else:
+                column[start + first : start + first + len(made)] = made
+
+
+def field_maker(name: str, recipe: Recipe, inputs: Mapping[str, Input]) -> Maker:
+    maker = _maker(name, recipe, inputs)
+    if maker.field.dtype.str[1:] not in TENSOR_TYPES:
+        raise DataError(f'field "{name}" is {maker.field.dtype}, which torch cannot hold: give the field a dtype')
+    return maker
+
+
+def _maker(name: str, recipe: Recipe, inputs: Mapping[str, Input]) -> Maker:
+    spec = recipe.spec
+    if recipe.array is None:
+        parts = [_maker(name, part, inputs) for part in recipe.parts]
+        maker = _pack([_cast(part, spec.dtype) for part in parts] if spec.dtype and not spec.span else parts)
+    else:
+        maker = _leaf(name, recipe, recipe.array, inputs[recipe.array])
+    if spec.span is not None:
+        maker = _span(maker, slice(*spec.span))
+    if spec.dtype is not None:
+        maker = _cast(maker, spec.dtype)
+    if spec.shape is not None:
+        maker = _reshape(maker, spec.shape)
+    if spec.scale is not None or spec.bias is not None:
+        maker = _scale(maker, spec)
+    if spec.transpose is not None:
+        maker = _transpose(maker, spec.transpose)
+    return maker
+
+
+def _leaf(name: str, recipe: Recipe, array: str, source: Input) -> Maker:
+    dtype, shape = source.field.dtype, source.field.shape
+    for member in recipe.members:
+        dtype, shape = dtype[member].base, shape + dtype[member].shape
+
+    def pick(values: Values) -> np.ndarray:
+        return reduce(lambda rows, member: rows[member], recipe.members, values[array])
+
+    what = f'field "{name}"' + ("" if recipe.path == name else f' ("{recipe.path}")')
+    element = dtype.metadata.get("vlen") if dtype.metadata else None
+    if isinstance(element, np.dtype) and element.kind in "biufc":
+        if shape not in ((), (1,)):
+            raise DataError(f"{what} has {shape} sequences of varying length in a sample, and a tensor holds only one")
+        return Maker(name, Field(native(element), (None,)), lambda values: pick(values).item()[None], ragged=True)
+    if dtype.names:
+        raise DataError(f'{what} is a compound: name a member, as in "{recipe.path}/{dtype.names[0]}"')
+    if dtype.kind not in "biufc":
+        holds = "text" if dtype.kind in "SUT" or element in (str, bytes) else f"values of type {dtype}"
+        raise DataError(f'{what} holds {holds}, which a tensor cannot hold: list the others under "fields"')
+    maker = Maker(name, Field(native(dtype), shape), pick, as_stored=not recipe.members)
+    return maker if source.packing is None else maker.then(source.packing.dtype, shape, source.packing.unpack)
+
+
+def _size(shape: Shape) -> int | None:
+    return None if None in shape else math.prod(length or 0 for length in shape)
+
+
+def _flat(rows: np.ndarray) -> np.ndarray:
+    return rows.reshape(len(rows), -1)
+
+
+def _pack(parts: list[Maker]) -> Maker:
+    name = parts[0].name
+    types = {part.field.dtype for part in parts}
+    try:
+        dtype = reduce(union, ({name: Field(dtype, ())} for dtype in sorted(types, key=str)))[name].dtype
+    except DataError:
+        listed = " and ".join(sorted(map(str, types)))
+        raise DataError(f'field "{name}" joins {listed}, and no type holds them exactly: give it a dtype') from None
+    sizes = [_size(part.field.shape) for part in parts]
+    return Maker(
+        name,
+        Field(dtype, (None if None in sizes else sum(filter(None, sizes)),)),
+        lambda values: np.concatenate([_flat(part.make(values)) for part in parts], axis=1, dtype=dtype),
+        ragged=any(part.ragged for part in parts),
+    )
+
+
+def _span(maker: Maker, span: slice) -> Maker:
+    def length(size: int) -> int:
+        if any(end is not None and abs(end) > size for end in (span.start, span.stop)):
+            raise DataError(f'field "{maker.name}" has {size} values, too few for the span {[span.start, span.stop]}')
+        return len(range(size)[span])
+
+    def cut(rows: np.ndarray) -> np.ndarray:
+        length(rows[0].size)
+        return _flat(rows)[:, span]
+
+    size = _size(maker.field.shape)
+    return maker.then(maker.field.dtype, (None if size is None else length(size),), cut)
+
+
+def _cast(maker: Maker, type_name: str) -> Maker:
+    dtype = native(np.dtype(type_name))
+    if dtype == maker.field.dtype:
+        return maker
+    if maker.field.dtype.kind == "c" and dtype.kind != "c":
+        raise DataError(f'field "{maker.name}" is complex, so {dtype} would lose its imaginary part')
+    return maker.then(dtype, maker.field.shape, lambda rows: checked_cast(rows, dtype, maker.name))
+
+
+def _reshape(maker: Maker, shape: tuple[int, ...]) -> Maker:
+    known = math.prod(length for length in shape if length != -1)
+
+    def fitted(size: int) -> tuple[int, ...]:
+        lengths = tuple(size // max(known, 1) if length == -1 else length for length in shape)
+        if math.prod(lengths) != size:
+            raise DataError(f'field "{maker.name}" has {size} values, which do not fit the shape {list(shape)}')
+        return lengths
+
+    size = _size(maker.field.shape)
+    result = tuple(None if length == -1 else length for length in shape) if size is None else fitted(size)
+    return maker.then(maker.field.dtype, result, lambda rows: rows.reshape(len(rows), *fitted(rows[0].size)))
+
+
+def _scale(maker: Maker, spec: FieldSpec) -> Maker:
+    """Integers become floats, unless the spec states an integer type."""
+    name, dtype = maker.name, maker.field.dtype
+    terms = [(op, np.array(term)) for op, term in ((np.multiply, spec.scale), (np.add, spec.bias)) if term is not None]
+    work = np.promote_types(dtype, np.float32)
+    if spec.dtype is None and dtype.kind in "biu":
+        dtype = work
+    elif dtype.kind in "biu":
+        if dtype.kind == "b" or any(np.any(term % 1) for _, term in terms):
+            raise ConfigError(f'field "{name}": {dtype} cannot hold what its scale and bias give: use a float dtype')
+        work = np.dtype(np.longdouble if dtype.itemsize == 8 else np.float64)
+    terms = [(op, term.astype(work)) for op, term in terms]
+
+    def check(shape: Shape) -> None:
+        for _, term in terms:
+            if term.size > 1 and shape[-1:] not in ((term.size,), (None,)):
+                raise DataError(
+                    f'field "{name}" has the shape {shape}, but its scale or bias has {term.size} values '
+                    "for the last axis"
+                )
+
+    def apply(rows: np.ndarray) -> np.ndarray:
+        check(rows.shape[1:])
+        rows = rows.astype(work)
+        for op, term in terms:
+            op(rows, term, out=rows)
+        return checked_cast(rows, dtype, name)
+
+    check(maker.field.shape)
+    return maker.then(dtype, maker.field.shape, apply)
+
+
+def _transpose(maker: Maker, axes: tuple[int, ...]) -> Maker:
+    shape = maker.field.shape
+    if sorted(axes) != list(range(len(shape))):
+        raise DataError(f'field "{maker.name}" is {maker.field}, so {list(axes)} is no order of its axes')
+    order = (0, *(axis + 1 for axis in axes))
+    return maker.then(maker.field.dtype, tuple(shape[axis] for axis in axes), lambda rows: rows.transpose(order))

@@ -1,0 +1,190 @@
+"""Field specs matched to what a file has: which arrays make each field."""
+
+import fnmatch
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+
+from hpcreader.config.model import FieldSpec
+from hpcreader.core.errors import DataError, unknown
+from hpcreader.formats.arrays.packing import Packing
+from hpcreader.formats.arrays.stored import Stored
+
+MAX_DEPTH = 32  # deeper than this, links go round in a circle
+MAX_LISTED = 40  # names in a message
+AS_STORED = FieldSpec()
+
+
+class Tree(ABC):
+    """A file's arrays, by paths such as "a/b". The top is ""."""
+
+    noun: str  # what the format calls an array
+
+    @abstractmethod
+    def children(self, path: str) -> list[str] | None:
+        """The names in a group; None if this is no group."""
+
+    @abstractmethod
+    def array(self, path: str) -> Stored | None:
+        """None if this is no array."""
+
+    def is_empty(self) -> bool:
+        return not self.children("")
+
+    def packing(self, path: str) -> Packing | None:
+        return None
+
+    def walk(self, path: str = "") -> Iterator[str]:
+        """The paths of all that is not a group, at or below this one."""
+        if path.count("/") > MAX_DEPTH:
+            raise DataError(f'has groups nested more than {MAX_DEPTH} deep at "{path}": name the fields to read')
+        children = self.children(path)
+        if children is None:
+            yield path
+        for child in children or ():
+            yield from self.walk(join(path, child))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One array or a member of it, or else parts to flatten and join; then the spec's steps."""
+
+    spec: FieldSpec
+    array: str | None = None
+    members: tuple[str, ...] = ()
+    parts: tuple["Recipe", ...] = ()
+
+    @property
+    def path(self) -> str:
+        return "/".join((self.array or "", *self.members))
+
+    def leaves(self) -> Iterator["Recipe"]:
+        if self.array is not None:
+            yield self
+        for part in self.parts:
+            yield from part.leaves()
+
+    @property
+    def arrays(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(leaf.array or "" for leaf in self.leaves()))
+
+
+Recipes = dict[str, Recipe]
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}/{name}" if path else name
+
+
+def wildcards(specs: Iterable[FieldSpec]) -> Iterator[str]:
+    """The "g" of each "g/*"."""
+    for spec in specs:
+        parent, _, name = _clean(spec.path or "").rpartition("/")
+        yield from [parent] if name == "*" else wildcards(spec.pack)
+
+
+def listed_groups(specs: Mapping[str, FieldSpec] | None, tree: Tree) -> set[str]:
+    """The groups whose lists of children decide what the recipes are."""
+    groups, unseen = set(), [""] if specs is None else list(wildcards(specs.values()))
+    while unseen:
+        path = unseen.pop()
+        if path.count("/") <= MAX_DEPTH and (children := _children_if_open(path, tree)) is not None:
+            groups.add(path)
+            unseen += [join(path, child) for child in children]
+    return groups
+
+
+def _children_if_open(path: str, tree: Tree) -> list[str] | None:
+    try:
+        return tree.children(path)
+    except DataError:
+        return None  # a broken link that the spec excludes
+
+
+def _clean(path: str) -> str:
+    return "/".join(filter(None, path.split("/")))
+
+
+def find_recipes(specs: Mapping[str, FieldSpec] | None, tree: Tree) -> Recipes:
+    if specs is not None:
+        return {name: _recipe(spec, name, tree) for name, spec in specs.items()}
+    recipes = {leaf.path: leaf for leaf in sorted(_leaves("", tree), key=lambda leaf: leaf.path)}
+    if not recipes:
+        raise DataError(f"has no {tree.noun}s")
+    return recipes
+
+
+def in_order_of(first: Recipes, recipes: Recipes) -> Recipes:
+    """The first sample's recipes, if these differ at most in order: a place in a pack must mean one thing."""
+    for name, recipe in recipes.items():
+        odd = {leaf.path for leaf in recipe.leaves()} ^ {leaf.path for leaf in first[name].leaves()}
+        if odd:
+            raise DataError(
+                f'field "{name}" is made of other arrays than in the list\'s first sample: '
+                f'only one of the two has "{min(odd)}"'
+            )
+    return first
+
+
+def _recipe(spec: FieldSpec, name: str, tree: Tree) -> Recipe:
+    if spec.pack:
+        return Recipe(spec, parts=tuple(_recipe(part, name, tree) for part in spec.pack))
+    path = _clean(spec.path or name)
+    parent, _, last = path.rpartition("/")
+    if last != "*":
+        return Recipe(spec, *_locate(path, tree))
+    parts = tuple(
+        leaf
+        for child in _children(parent, tree)
+        if not any(child == pattern or fnmatch.fnmatchcase(child, pattern) for pattern in spec.exclude)
+        for leaf in _leaves(join(parent, child), tree)
+    )
+    if not parts:
+        raise DataError(f'field "{name}": nothing matches "{path}"')
+    return Recipe(spec, parts=parts)
+
+
+def _children(path: str, tree: Tree) -> list[str]:
+    """A group's names or a compound's."""
+    children = tree.children(path)
+    return _members(*_locate(path, tree), tree) if children is None else children
+
+
+def _leaves(path: str, tree: Tree) -> Iterator[Recipe]:
+    for found in tree.walk(path):
+        array, members = _locate(found, tree)
+        names = _members(array, members, tree)
+        if not names:
+            yield Recipe(AS_STORED, array, members)
+        for name in names:
+            yield from _leaves(join(found, name), tree)
+
+
+def _members(array: str, members: tuple[str, ...], tree: Tree) -> list[str]:
+    stored = tree.array(array)
+    assert stored is not None
+    dtype = stored.dtype
+    for member in members:
+        if member not in (dtype.names or ()):
+            raise DataError(f'"{array}": {unknown("member", member, dtype.names or ())}')
+        dtype = dtype[member].base
+    return list(dtype.names or ())
+
+
+def _locate(path: str, tree: Tree) -> tuple[str, tuple[str, ...]]:
+    """The array that a path leads to, and the compound members that follow."""
+    names = path.split("/")
+    for count in range(len(names), 0, -1):
+        array, members = "/".join(names[:count]), tuple(names[count:])
+        if tree.array(array) is not None:
+            _members(array, members, tree)
+            return array, members
+    if tree.children(path) is not None:
+        raise DataError(f'"{path}" is a group: name a {tree.noun} in it, or "{join(path, "*")}" for all of them')
+    parent = path
+    while tree.children(parent := parent.rpartition("/")[0]) is None:
+        pass
+    known = list(islice(tree.walk(parent), MAX_LISTED + 1))
+    more = ", and more" if len(known) > MAX_LISTED else ""
+    raise DataError(unknown(tree.noun, path, known[:MAX_LISTED]) + more)

@@ -1,0 +1,154 @@
+"""Plain and gzip chunks, fetched and decoded outside h5py's lock so that threads help."""
+
+import itertools
+import math
+import threading
+from array import array
+from functools import partial
+
+import deflate
+import numpy as np
+from h5py import h5d, h5z
+
+from hpcreader.formats.arrays.files import runs
+from hpcreader.formats.arrays.stored import Stored, pieces
+from hpcreader.formats.hdf5.library import LibraryArray
+
+GZIP, SHUFFLED_GZIP = (h5z.FILTER_DEFLATE,), (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE)
+MAX_MAPPED = 1 << 20  # chunks
+FREE_TO_MAP = 1 << 10  # so few chunks are mapped at the first read
+MAP_PAYS = 8  # mapping this many chunks costs about what the map saves on one
+
+
+class ChunkedArray(Stored):
+    """A chunk that is unwritten, stored unusually or damaged is left to HDF5, which knows what to make of it."""
+
+    def __init__(self, library: LibraryArray) -> None:
+        super().__init__(library.dtype, library.shape)
+        self._library = library
+        self._chunks = library.chunks
+        self._grid = tuple(-(-length // size) for length, size in zip(self.shape, self._chunks, strict=True))
+        self._count = math.prod(self._grid)
+        self._map: np.ndarray | None = None  # each chunk's address and size; 0 where it is left to HDF5
+        self._mappable = self._count <= MAX_MAPPED
+        self._credit = FREE_TO_MAP
+        self._lock = threading.Lock()
+        self._rows_are_whole = not library.filters and self._chunks[1:] == self.shape[1:]
+        if not self._rows_are_whole:
+            self.grain, self.chunk_bytes = library.grain, library.chunk_bytes
+        self.weight = 2 * library.weight + (16 * self._count if self._mappable else 0)
+
+    def read(self, rows: np.ndarray, out: np.ndarray) -> None:
+        for piece in pieces(rows, self._chunks[0] * max(1, (1 << 18) // self._chunks[0])):
+            self._read(rows[piece], out[piece])
+
+    def _read(self, rows: np.ndarray, out: np.ndarray) -> None:
+        bands, within = np.divmod(rows, self._chunks[0])
+        breaks = bands[1:] != bands[:-1]
+        places = self._places((int(np.count_nonzero(breaks)) + 1) * math.prod(self._grid[1:]))
+        if self._rows_are_whole:
+            if places is not None and (addresses := places[bands, 0]).all():
+                self._library.holder.gather(addresses + within * self.row_bytes, out)
+            else:
+                self._library.read(rows, out)
+            return
+
+        fetch = partial(self._ask, self._library.open()) if places is None else partial(self._fetch, places)
+        tiles = self._tiles()
+        left = np.zeros(len(rows), bool)
+        for start, stop in runs(breaks):
+            first, last = within.item(start), within.item(stop - 1)
+            wanted = slice(first, last + 1) if last - first == stop - start - 1 else within[start:stop]
+            for number, (target, source) in enumerate(tiles, bands.item(start) * len(tiles)):
+                chunk = self._decode(fetch(number))
+                if chunk is None:
+                    left[start:stop] = True
+                    break
+                out[start:stop, *target] = chunk[wanted, *source]
+        for start, stop in runs(left[1:] != left[:-1]):
+            if left[start]:
+                self._library.read(rows[start:stop], out[start:stop])
+        self._library.check_unchanged()
+
+    def _tiles(self) -> list[tuple[tuple[slice, ...], tuple[slice, ...]]]:
+        """For each chunk across a row: its place in the row, and the part of it that is within the array."""
+        axes = [
+            [(slice(start, start + size), slice(0, min(size, length - start))) for start in range(0, length, size)]
+            for length, size in zip(self.shape[1:], self._chunks[1:], strict=True)
+        ]
+        return [(tuple(a for a, _ in tile), tuple(b for _, b in tile)) for tile in itertools.product(*axes)]
+
+    def _decode(self, stored: memoryview | None) -> np.ndarray | None:
+        filters, size = self._library.filters, self._library.chunk_bytes
+        try:
+            data = deflate.zlib_decompress(stored, size) if filters and stored else stored
+        except deflate.DeflateError:
+            return None
+        if data is None or len(data) != size:
+            return None
+        values = np.frombuffer(data, np.uint8)
+        if filters == SHUFFLED_GZIP:
+            values = _unshuffle(values.reshape(self.dtype.itemsize, -1))
+        return np.frombuffer(values, self.dtype).reshape(self._chunks)
+
+    def _fetch(self, places: np.ndarray, number: int) -> memoryview | None:
+        address, size = places[number].tolist()
+        return self._library.holder.read(address, size) if size else None
+
+    def _ask(self, dataset: h5d.DatasetID, number: int) -> memoryview | None:
+        corner = []
+        for count, size in zip(self._grid[::-1], self._chunks[::-1], strict=True):
+            number, place = divmod(number, count)
+            corner.append(place * size)
+        # Given no room, h5py asks for a random amount of memory if the dataset was never written.
+        room = np.empty(self._library.chunk_bytes * 9 // 8 + 64, np.uint8)
+        try:
+            skipped, stored = dataset.read_direct_chunk(tuple(corner[::-1]), out=room)
+        except (OSError, RuntimeError, ValueError):
+            return None
+        return None if skipped else stored
+
+    def _places(self, wanted: int) -> np.ndarray | None:
+        """The map, once enough chunks have been wanted to pay for it: a rank may need little of a large file."""
+        with self._lock:
+            self._credit += wanted * MAP_PAYS
+            if self._mappable and self._credit >= self._count:
+                self._map, self._mappable = self._make_map(), False
+            return self._map
+
+    def _make_map(self) -> np.ndarray | None:
+        dataset = self._library.open()
+        unlimited = [limit >= 1 << 63 for limit in dataset.get_space().get_simple_extent_dims(True)]
+        if not hasattr(dataset, "chunk_iter") or (sum(unlimited) == 1 and not unlimited[0]):
+            return None  # HDF5 can give the second kind's coordinates with the axes swapped
+        found = array("q")
+        dataset.chunk_iter(lambda c: found.extend((c.byte_offset, c.size, c.filter_mask, *c.chunk_offset)))
+        table = np.frombuffer(found, np.int64).reshape(-1, 3 + len(self.shape))
+        table = table[table[:, 2] == 0]
+        corners = table[:, 3:]
+        if not len(table) or (corners % self._chunks).any() or (corners >= self.shape).any():
+            return None
+        if table[:, :2].sum(axis=1).max() > self._library.holder.size:
+            return None
+        places = np.zeros((self._count, 2), np.int64)
+        numbers = np.ravel_multi_index(tuple((corners // self._chunks).T), self._grid)
+        places[numbers] = table[:, :2]
+        # Some versions of HDF5 leave a user block out of the addresses.
+        smallest = int(numbers[table[:, 1].argmin()])
+        return (
+            places
+            if bytes(self._fetch(places, smallest) or b"") == bytes(self._ask(dataset, smallest) or b"")
+            else None
+        )
+
+
+def _unshuffle(planes: np.ndarray) -> np.ndarray:
+    """From the first byte of every value, then the second and so on, back to whole values."""
+    if len(planes) not in (1, 2, 4, 8) or not np.little_endian:
+        return planes.T.copy()
+    while len(planes) > 1:  # shifts run in vector registers, and a strided copy does not
+        pairs = planes[1::2].astype(f"u{2 * planes.itemsize}")
+        pairs <<= 8 * planes.itemsize
+        pairs |= planes[::2]
+        planes = pairs
+    return planes

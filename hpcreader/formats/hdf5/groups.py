@@ -1,0 +1,198 @@
+"""The samples of one file, where a sample is a group."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from h5py import h5d, h5g, h5l, h5s
+
+from hpcreader.config.model import Reader
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.errors import DataError
+from hpcreader.core.fields import Columns, Field, union
+from hpcreader.formats.arrays.files import SCRATCH
+from hpcreader.formats.arrays.makers import Input, Maker, Values, field_maker
+from hpcreader.formats.arrays.recipes import Recipes, Tree, join, listed_groups
+from hpcreader.formats.arrays.source import check_fit
+from hpcreader.formats.arrays.stored import Stored
+from hpcreader.formats.hdf5.files import Hdf5File, encode
+from hpcreader.formats.hdf5.header_cache import Pattern, pattern_of
+from hpcreader.formats.hdf5.netcdf import packing_of
+from hpcreader.formats.hdf5.tree import Hdf5Tree
+
+MAX_BATCH = 512
+SMALL = 256 << 10
+
+
+@dataclass(frozen=True)
+class _Model:
+    """A dataset as the first sample has it. Most of the others will have it alike."""
+
+    array: Stored
+    input: Input
+    pattern: Pattern | None
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """One dataset of several samples."""
+
+    model: Input
+    values: np.ndarray
+    unlike: dict[int, tuple[Input, np.ndarray]]  # samples whose own differs from the model
+
+    def input(self, sample: int) -> Input:
+        return self.unlike[sample][0] if sample in self.unlike else self.model
+
+    def rows(self, start: int, stop: int) -> np.ndarray:
+        return self.unlike[start][1] if start in self.unlike else self.values[start:stop]
+
+
+class GroupTable:
+    def __init__(self, file: Hdf5File, first: str, reader: Reader, find_recipes: Callable[[Tree], Recipes]) -> None:
+        self.file = file
+        self._unpack = reader.unpack
+        self._find_recipes = find_recipes
+        tree = self._tree(first)
+        self._models: dict[str, _Model] = {}
+        with _in_group(first):
+            self._recipes = find_recipes(tree)
+            for path in dict.fromkeys(path for recipe in self._recipes.values() for path in recipe.arrays):
+                array, source = _describe(tree, path)
+                self._models[path] = _Model(array, source, pattern_of(file, tree.open(path), array))
+            inputs = {path: model.input for path, model in self._models.items()}
+            self.fields = {name: field_maker(name, recipe, inputs).field for name, recipe in self._recipes.items()}
+        self.weight = sum(4 * model.array.weight for model in self._models.values())
+
+        self._names: dict[bytes, list[tuple[int, bytes]]] = defaultdict(list)  # datasets, by the group that has them
+        for index, path in enumerate(self._models):
+            parent, _, name = encode(path).rpartition(b"/")
+            self._names[parent].append((index, name))
+        self._listed = {encode(path): _links(tree.open(path)).keys() for path in listed_groups(reader.fields, tree)}
+        size = sum(model.array.row_bytes * max(model.array.shape[:1], default=1) for model in self._models.values())
+        self._batch = max(1, min(MAX_BATCH, SCRATCH // max(size, 1)))
+
+    def _tree(self, group: str) -> Hdf5Tree:
+        return Hdf5Tree(self.file, group.strip("/"), unpack=self._unpack)
+
+    def read(self, catalog: Catalog, groups: list[str], out: Columns) -> None:
+        for start in range(0, len(groups), self._batch):
+            batch = groups[start : start + self._batch]
+            addresses = np.array([self._addresses(group) for group in batch]).T
+            loaded = {path: self._load(path, batch, at) for path, at in zip(self._models, addresses, strict=True)}
+            steps = [step for name in self._recipes for step in self._steps(name, loaded, batch)]
+            fields = dict(self.fields)  # widened for the whole batch at once, since each widening is a restart
+            for name, field in {(maker.name, maker.field) for maker, _, _ in steps}:
+                fields |= union({name: fields[name]}, {name: field})
+            check_fit(catalog, fields)
+            for maker, values, first in steps:
+                maker.put(values, out[maker.name], start + first, catalog.fields[maker.name].dtype)
+        self.file.check_unchanged()
+
+    def _addresses(self, group: str) -> list[int]:
+        """Where each dataset's header is in this file, or -1 if only HDF5 can tell."""
+        handle, top = self.file.handle(), encode(group) + b"/"
+        addresses = [-1] * len(self._models)
+        for parent in self._names.keys() | self._listed.keys():
+            try:
+                opened = h5g.open(handle, top + parent)
+                wanted = self._names.get(parent, ())
+                if parent in self._listed:
+                    links = _links(opened)
+                    if links.keys() != self._listed[parent]:
+                        self._explain(group)
+                else:
+                    links = {name: _address(opened.links.get_info(name)) for _, name in wanted}
+            except (KeyError, RuntimeError, ValueError):
+                self._explain(group)
+                continue
+            if opened.fileno == handle.fileno:
+                for index, name in wanted:
+                    addresses[index] = links.get(name, -1)
+        return addresses
+
+    def _explain(self, group: str) -> None:
+        """Raise if the group's fields are not made of the same datasets as the first's."""
+        with _in_group(group):
+            recipes = self._find_recipes(self._tree(group))
+        if recipes != self._recipes:
+            raise DataError(f'group "{group}" has the fields {list(recipes)}, but others have {list(self._recipes)}')
+
+    def _load(self, path: str, batch: list[str], addresses: np.ndarray) -> _Loaded:
+        model = self._models[path]
+        values = np.empty((len(batch), *model.array.shape), model.array.dtype)
+        done = model.pattern.read(addresses, values) if model.pattern else np.zeros(len(batch), bool)
+        unlike = {}
+        for sample in np.flatnonzero(~done).tolist():
+            source, value = self._load_one(batch[sample], path)
+            if source == model.input and value.dtype.metadata == values.dtype.metadata:
+                values[sample : sample + 1] = value
+            else:
+                unlike[sample] = source, value
+        return _Loaded(model.input, values, unlike)
+
+    def _load_one(self, group: str, path: str) -> tuple[Input, np.ndarray]:
+        try:
+            dataset = h5d.open(self.file.handle(), encode(join(group, path)))
+            dtype, shape = dataset.dtype, dataset.shape
+            if _is_small_and_plain(dataset, dtype, shape):
+                value = np.zeros((1, *shape), dtype)
+                dataset.read(h5s.ALL, h5s.ALL, value)
+                return Input(Field(dtype, shape), packing_of(dataset, path) if self._unpack else None), value
+        except (KeyError, ValueError):
+            self._explain(group)
+        except OSError:
+            pass  # the general way tells damage from a failed read or a missing filter
+        array, source = _describe(self._tree(group), path)
+        value = np.empty((1, *array.shape), array.dtype)
+        array.read_all(value[0, ...])
+        return source, value
+
+    def _steps(self, name: str, loaded: dict[str, _Loaded], batch: list[str]) -> Iterator[tuple[Maker, Values, int]]:
+        """A field's maker, input and first sample, for each run of usual samples and for each unusual one."""
+        used = {path: loaded[path] for path in self._recipes[name].arrays}
+        unlike = {sample for dataset in used.values() for sample in dataset.unlike}
+        makers: dict[tuple[object, ...], Maker] = {}
+        for start, stop in pairwise(sorted({0, len(batch), *unlike, *(sample + 1 for sample in unlike)})):
+            inputs = {path: dataset.input(start) for path, dataset in used.items()}
+            key = tuple((source, str(source.field.dtype.metadata)) for source in inputs.values())
+            if key not in makers:
+                with _in_group(batch[start]):
+                    makers[key] = field_maker(name, self._recipes[name], inputs)
+                    union({name: self.fields[name]}, {name: makers[key].field})
+            yield makers[key], {path: dataset.rows(start, stop) for path, dataset in used.items()}, start
+
+
+@contextmanager
+def _in_group(group: str) -> Iterator[None]:
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f'group "{group}": {error}') from error
+
+
+def _describe(tree: Tree, path: str) -> tuple[Stored, Input]:
+    array = tree.array(path)
+    assert array is not None
+    return array, Input(Field(array.dtype, array.shape), tree.packing(path))
+
+
+def _is_small_and_plain(dataset: h5d.DatasetID, dtype: np.dtype, shape: tuple[int, ...] | None) -> bool:
+    """Working out the layout of such a dataset does not pay for a single read."""
+    if shape is None or dtype.kind not in "biufc" or dtype.itemsize * math.prod(shape) > SMALL:
+        return False
+    return dataset.get_offset() is not None or dataset.get_create_plist().get_layout() in (h5d.COMPACT, h5d.CHUNKED)
+
+
+def _address(link: h5l.LinkInfo) -> int:
+    return link.u if link.type == h5l.TYPE_HARD else -1
+
+
+def _links(group: h5g.GroupID) -> dict[bytes, int]:
+    links: dict[bytes, int] = {}
+    group.links.iterate(lambda name, link: links.__setitem__(name, _address(link)), info=True)
+    return links

@@ -1,0 +1,74 @@
+"""Rows, files or groups of HDF5 files as samples."""
+
+import numpy as np
+
+from hpcreader.config.model import Reader
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.fields import Columns
+from hpcreader.core.listing import Listing
+from hpcreader.formats.arrays.lru import Lru
+from hpcreader.formats.arrays.recipes import Tree
+from hpcreader.formats.arrays.source import LAYOUT_MEMORY, TreeSource, ids_of
+from hpcreader.formats.arrays.table import FileTable
+from hpcreader.formats.base import Contents
+from hpcreader.formats.hdf5.files import Hdf5File, handles, hdf5_errors
+from hpcreader.formats.hdf5.groups import GroupTable
+from hpcreader.formats.hdf5.lookalikes import Lookalikes
+from hpcreader.formats.hdf5.samples import sample_groups
+from hpcreader.formats.hdf5.tree import Hdf5Tree
+
+
+class Hdf5Source(TreeSource):
+    kinds = ("row", "file", "group")
+
+    def __init__(self, reader: Reader, listing: Listing) -> None:
+        super().__init__(reader, listing)
+        self._group_tables: Lru[GroupTable] = Lru(lambda: LAYOUT_MEMORY, lambda table: table.weight)
+        self._lookalikes = Lookalikes()
+
+    def tree(self, entry: int) -> Hdf5Tree:
+        return Hdf5Tree(Hdf5File(self.listing.path(entry)), unpack=self.reader.unpack)
+
+    def make_table(self, entry: int) -> FileTable | None:
+        file = Hdf5File(self.listing.path(entry))
+        table = self._lookalikes.table_of(file)
+        if table is None and (table := self.table_of(Hdf5Tree(file, unpack=self.reader.unpack))):
+            self._lookalikes.learn(file, table)
+        return table
+
+    def first_sample(self, entry: int) -> Tree | None:
+        if self.sample != "group":
+            return super().first_sample(entry)
+        file, groups = self._groups(entry)
+        return Hdf5Tree(file, groups[0].strip("/")) if groups else None
+
+    def index(self, entry: int) -> Contents:
+        with hdf5_errors():
+            if self.sample != "group":
+                return super().index(entry)
+            file, groups = self._groups(entry)
+            fields = self._group_table(entry, groups[0], file).fields if groups else {}
+            return Contents(len(groups), fields, groups, exact=len(groups) < 2)
+
+    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+        with hdf5_errors():
+            if self.sample != "group":
+                super().read(catalog, entry, rows, out)
+            elif len(rows):
+                assert catalog.groups is not None
+                groups = [catalog.groups[sample] for sample in (rows + ids_of(catalog, entry).start).tolist()]
+                self._group_table(entry, groups[0]).read(catalog, groups, out)
+
+    def close(self) -> None:
+        super().close()
+        handles.clear()
+
+    def _groups(self, entry: int) -> tuple[Hdf5File, list[str]]:
+        tree = self.tree(entry)
+        return tree.file, sample_groups(tree, self.listing.members, entry, self.reader.fields)
+
+    def _group_table(self, entry: int, first: str, file: Hdf5File | None = None) -> GroupTable:
+        def make() -> GroupTable:
+            return GroupTable(file or Hdf5File(self.listing.path(entry)), first, self.reader, self.recipes)
+
+        return self._group_tables.get(entry, make)

@@ -1,0 +1,183 @@
+"""Virtual datasets. HDF5 gives fill values for a source that it fails to open, so each is opened here first."""
+
+import math
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import numpy as np
+from h5py import h5d, h5s
+
+from hpcreader.core.errors import DataError
+from hpcreader.formats.arrays.files import runs
+from hpcreader.formats.arrays.stored import Stored
+from hpcreader.formats.hdf5.files import H5PY_LOCK, Hdf5File, encode
+from hpcreader.formats.hdf5.library import LibraryArray
+
+MAX_NESTING = 16
+SPARE_DESCRIPTORS = 8
+OpenArray = Callable[[Hdf5File, str, h5d.DatasetID], Stored]
+Box = tuple[tuple[int, ...], tuple[int, ...]]  # the first corner, and just beyond the last
+
+
+@dataclass
+class _Mapping:
+    """One source's part in the dataset."""
+
+    file_name: str
+    path: str
+    rows: range  # those that it touches
+    size: int = 0  # the values that it gives; 0 if that grows with the source
+    taken: Box | None = None  # from the source, if that is one box; ((), ()) for all of it
+    array: Stored | None = None  # the source, once it is known to line up row for row
+    tried: bool = False
+
+
+class VirtualArray(Stored):
+    """Whole rows from a source are read from the source itself, as quickly as any dataset. HDF5 reads the rest."""
+
+    def __init__(self, library: LibraryArray, dataset: h5d.DatasetID, open_array: OpenArray) -> None:
+        super().__init__(library.dtype, library.shape)
+        self._library = library
+        self._open_array = open_array
+        self._depth = 0  # how many virtual datasets lead to this one
+        self._mappings = _mappings(dataset)
+        self._starts = np.array([mapping.rows.start for mapping in self._mappings], np.int64)
+        self._stops = np.array([mapping.rows.stop for mapping in self._mappings], np.int64)
+        self._edges = np.union1d(self._starts, self._stops)
+        self._files = {name: self._find(name) for name in {mapping.file_name for mapping in self._mappings}}
+        self.weight *= 1 + 3 * len(self._mappings)
+
+    def _find(self, name: str) -> str:
+        """The source file, looked for where HDF5 looks."""
+        own = self._library.holder.path
+        if name == ".":
+            return own
+        folder = os.path.dirname(own)
+        prefixes = [prefix for prefix in os.environ.get("HDF5_VDS_PREFIX", "").split(os.pathsep) if prefix]
+        folders = [*(prefix.replace("${ORIGIN}", folder) for prefix in prefixes), folder, os.getcwd()]
+        tail = os.path.basename(name) if os.path.isabs(name) else name
+        places = [name] * os.path.isabs(name) + [os.path.join(folder, tail) for folder in folders]
+        for place in places:
+            if os.path.exists(place):
+                return place
+        if os.path.exists(place := os.path.join(os.path.dirname(os.path.realpath(own)), tail)):
+            return place
+        raise DataError(f'the virtual dataset "{self._library.path}" needs the file {name}, which is missing')
+
+    def read(self, rows: np.ndarray, out: np.ndarray) -> None:
+        for start, stop in runs(np.diff(self._edges.searchsorted(rows, "right"))):
+            touching = np.flatnonzero((self._starts <= rows[start]) & (rows[start] < self._stops))
+            mappings = [self._mappings[index] for index in touching]
+            if len(mappings) == 1 and (array := self._lined_up(mappings[0])):
+                self._read_source(mappings[0], array, rows[start:stop], out[start:stop])
+            else:
+                self._read_with_sources_open(mappings, rows[start:stop], out[start:stop])
+
+    def _read_source(self, mapping: _Mapping, array: Stored, rows: np.ndarray, out: np.ndarray) -> None:
+        assert mapping.taken is not None
+        if array.row_bytes == self.row_bytes and array.shape:
+            first = mapping.taken[0][0] if mapping.taken[0] else 0
+            array.read(rows - mapping.rows.start + first, out.reshape(len(out), *array.shape[1:]))
+        else:
+            array.read_all(out.reshape(array.shape))
+
+    def _lined_up(self, mapping: _Mapping) -> Stored | None:
+        """The source, if its rows are our rows or all of it is one row."""
+        whole_rows = mapping.size * self.dtype.itemsize == len(mapping.rows) * self.row_bytes
+        if not mapping.tried and whole_rows and mapping.taken and self._library.extent == self.shape:
+            file, dataset, array = self._open(mapping)
+            low, high = mapping.taken if mapping.taken[0] else ((0,) * len(array.shape), array.shape)
+            if dataset.shape == array.shape:
+                if array.dtype != self.dtype and not isinstance(array, VirtualArray):
+                    array = LibraryArray(file, mapping.path, dataset, self.dtype)
+                by_rows = array.row_bytes == self.row_bytes and not any(low[1:]) and high[1:] == array.shape[1:]
+                one_row = len(mapping.rows) == 1 and not any(low) and high == array.shape
+                mapping.array = array if array.dtype == self.dtype and (by_rows or one_row) else None
+        mapping.tried = True
+        return mapping.array
+
+    def _read_with_sources_open(self, mappings: list[_Mapping], rows: np.ndarray, out: np.ndarray) -> None:
+        """HDF5 shares a file that is open already, but needs a spare descriptor to see that it is the same."""
+        with H5PY_LOCK:  # so that no other thread takes many descriptors meanwhile
+            held = self._hold(mappings)
+            with ExitStack() as spares:
+                for _ in range(SPARE_DESCRIPTORS):
+                    spares.enter_context(open(os.devnull, "rb"))
+            self._library.read(rows, out)
+        for file, _ in held:
+            file.check_unchanged()
+
+    def _hold(self, mappings: list[_Mapping]) -> list[tuple[Hdf5File, h5d.DatasetID]]:
+        held = []
+        for mapping in mappings:
+            file, dataset, array = self._open(mapping)
+            held.append((file, dataset))
+            if isinstance(array, VirtualArray):
+                held += array._hold(array._mappings)
+        return held
+
+    def _open(self, mapping: _Mapping) -> tuple[Hdf5File, h5d.DatasetID, Stored]:
+        path = self._files[mapping.file_name]
+        needs = f'the virtual dataset "{self._library.path}" needs "{mapping.path}" in {path}'
+        try:
+            file = Hdf5File(path)
+            dataset = h5d.open(file.handle(), encode(mapping.path))
+            array = self._open_array(file, mapping.path, dataset)
+        except (OSError, KeyError, DataError) as error:
+            raise DataError(f"{needs}: {error}") from error
+        if isinstance(array, VirtualArray):
+            array._depth = self._depth + 1
+            if array._depth > MAX_NESTING:
+                raise DataError(f'the virtual dataset "{self._library.path}" is its own source')
+        high = mapping.taken[1] if mapping.taken else ()
+        if high and (len(high) != len(dataset.shape) or np.greater(high, dataset.shape).any()):
+            raise DataError(f"{needs} to reach {high}, but its shape is {dataset.shape}")
+        if mapping.taken == ((), ()) and math.prod(dataset.shape) != mapping.size:
+            raise DataError(f"{needs} to have {mapping.size} values, but its shape is {dataset.shape}")
+        return file, dataset, array
+
+
+def _mappings(dataset: h5d.DatasetID) -> list[_Mapping]:
+    creation, shape = dataset.get_create_plist(), dataset.shape or (1,)
+    mappings = []
+    for index in range(creation.get_virtual_count()):
+        names = creation.get_virtual_filename(index), creation.get_virtual_dsetname(index)
+        space = creation.get_virtual_vspace(index)
+        if space.get_select_type() == h5s.SEL_NONE:
+            continue
+        if (blocks := _unlimited_blocks(space, shape)) is not None:
+            patterned = any(_expand(name, 0) != _expand(name, 1) for name in names)
+            for block, rows in enumerate(blocks if patterned else [range(shape[0])]):
+                mappings.append(_Mapping(_expand(names[0], block), _expand(names[1], block), rows))
+            continue
+        low, high = space.get_select_bounds() if dataset.shape else ((0,), (0,))
+        rows = range(low[0], high[0] + 1)
+        taken = _box(creation.get_virtual_srcspace(index))
+        mappings.append(_Mapping(_expand(names[0], 0), _expand(names[1], 0), rows, space.get_select_npoints(), taken))
+    return mappings
+
+
+def _box(space: h5s.SpaceID) -> Box | None:
+    if space.get_select_type() == h5s.SEL_ALL:
+        return (), ()
+    low, last = space.get_select_bounds()
+    high = tuple(place + 1 for place in last)
+    return (low, high) if space.get_select_npoints() == np.subtract(high, low).prod() else None
+
+
+def _unlimited_blocks(space: h5s.SpaceID, shape: tuple[int, ...]) -> list[range] | None:
+    """The rows of each block of a selection that grows with its sources; None if it does not."""
+    if space.get_select_type() != h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
+        return None
+    start, stride, count, block = space.get_regular_hyperslab()
+    if h5s.UNLIMITED not in count:
+        return [] if h5s.UNLIMITED in block else None
+    axis = count.index(h5s.UNLIMITED)
+    firsts = range(start[axis], shape[axis], stride[axis])
+    return [range(shape[0]) if axis else range(first, first + block[0]) for first in firsts]
+
+
+def _expand(name: str, block: int) -> str:
+    return "%".join(part.replace("%b", str(block)) for part in name.split("%%"))

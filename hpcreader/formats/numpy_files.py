@@ -1,0 +1,103 @@
+""".npy and .npz files, told apart by their content."""
+
+import io
+import math
+import os
+import zipfile
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+from numpy.lib import format as npy
+
+from hpcreader.core.errors import DataError
+from hpcreader.formats.arrays.files import Bytes, DataFile
+from hpcreader.formats.arrays.recipes import Tree
+from hpcreader.formats.arrays.source import TreeSource
+from hpcreader.formats.arrays.stored import ColumnMajor, Contiguous, Stored
+from hpcreader.formats.arrays.zipped import open_member
+
+USUAL_HEADER = 256
+MAX_HEADER = 1 << 17
+
+
+class NumpySource(TreeSource):
+    def tree(self, entry: int) -> Tree:
+        return NumpyTree(DataFile(self.listing.path(entry)))
+
+
+class NumpyTree(Tree):
+    """An .npz file's keys, or an .npy file as the one array "data"."""
+
+    noun = "array"
+
+    def __init__(self, file: DataFile) -> None:
+        self._file = file
+        self._members: dict[str, zipfile.ZipInfo] = {}
+        self._arrays: dict[str, Stored] = {}
+        head = file.head(USUAL_HEADER)
+        if head.startswith(npy.MAGIC_PREFIX):
+            self._arrays["data"] = _array(file, head, "data")
+        elif head.startswith(b"PK"):
+            self._members = _directory(file)
+        else:
+            raise DataError("is neither an .npy nor an .npz file" if head else "is empty (0 bytes)")
+
+    def children(self, path: str) -> list[str] | None:
+        prefix = path and f"{path}/"
+        keys = [key.removeprefix(prefix) for key in self._members or self._arrays if key.startswith(prefix)]
+        return list(dict.fromkeys(key.partition("/")[0] for key in keys)) if keys or not path else None
+
+    def walk(self, path: str = "") -> Iterator[str]:
+        """Unlike a group, the key "a" can stand beside "a/b"."""
+        keys = [key for key in self._members or self._arrays if not path or f"{key}/".startswith(f"{path}/")]
+        return iter(keys or ([path] if path else []))
+
+    def array(self, path: str) -> Stored | None:
+        if path not in self._arrays and path in self._members:
+            member = open_member(self._file, self._members[path])
+            self._arrays[path] = _array(member, member.head(USUAL_HEADER), path)
+        return self._arrays.get(path)
+
+
+def _directory(file: DataFile) -> dict[str, zipfile.ZipInfo]:
+    descriptor = file.descriptor()
+    try:
+        with os.fdopen(descriptor.number, "rb", closefd=False) as stream, zipfile.ZipFile(stream) as archive:
+            members = archive.infolist()
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise DataError(f"is a truncated or damaged .npz file: {error}") from None
+    return {info.filename.removesuffix(".npy").strip("/"): info for info in members if info.filename.endswith(".npy")}
+
+
+def _array(source: Bytes, head: bytes, key: str) -> Stored:
+    width = 2 if head[6:7] == b"\x01" else 4  # of the header's length
+    offset = 8 + width + int.from_bytes(head[8 : 8 + width], "little")
+    if offset > MAX_HEADER:
+        raise DataError(f'the header of "{key}" is longer than the limit of {MAX_HEADER} bytes')
+    header = head[:offset] if offset <= len(head) else source.head(offset)
+    try:
+        shape, fortran_order, dtype = _parse_header(header)
+    except Exception as error:  # NumPy lets the errors of Python's own parser through
+        raise DataError(f'the header of "{key}" is truncated or damaged: {error}') from None
+    if dtype.hasobject:
+        raise DataError(f'"{key}" holds pickled objects, which are never loaded: leave it out, or save it as numbers')
+    size = offset + dtype.itemsize * math.prod(shape)
+    if source.size < size:
+        raise DataError(f'is truncated: "{key}" needs {size} bytes, but has {source.size}')
+    return (ColumnMajor if fortran_order and len(shape) > 1 else Contiguous)(dtype, shape, source, offset)
+
+
+@lru_cache(maxsize=64)  # a list's files mostly have the same header
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, np.dtype]:
+    stream = io.BytesIO(header)
+    version = npy.read_magic(stream)[0]
+    if version not in (1, 2, 3):
+        raise ValueError(f"version {version} is unknown")
+    read = npy.read_array_header_1_0 if version == 1 else npy.read_array_header_2_0
+    shape, fortran_order, dtype = read(stream, max_header_size=MAX_HEADER)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"the shape is {shape}")
+    if version == 3 and dtype.names:  # version 2 with its names in UTF-8
+        dtype.names = tuple(name.encode("latin1").decode() for name in dtype.names)
+    return shape, fortran_order, dtype

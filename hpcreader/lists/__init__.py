@@ -1,7 +1,0 @@
-"""List and label text to packed arrays, with no Python object for each sample. No data file is opened here."""
-
-from hpcreader.lists.identity import find_samples, fingerprint
-from hpcreader.lists.labels import read_labels
-from hpcreader.lists.reading import read_listing
-
-__all__ = ["find_samples", "fingerprint", "read_labels", "read_listing"]

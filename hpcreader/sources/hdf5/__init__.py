@@ -1,5 +1,0 @@
-"""HDF5 and netCDF4 files."""
-
-from hpcreader.sources.hdf5.source import Hdf5Source
-
-__all__ = ["Hdf5Source"]

@@ -1,0 +1,153 @@
+"""The one read path, for preload, data beyond memory, `replay` and `check`: sources, with their faults explained."""
+
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+from hpcreader.comm import Cluster
+from hpcreader.comm.node_file import cause_of
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.errors import NOT_IN_LOCALE, DamagedSample, DataError, ReaderError
+from hpcreader.core.fields import Columns
+from hpcreader.core.listing import Listing
+from hpcreader.core.meter import Meter
+from hpcreader.formats import ArraySource
+
+T = TypeVar("T")
+
+SLOW_SAMPLES_AT_ONCE = 256  # at most, of those that are read one by one, so that the watchdog sees them move
+QUICK = 0.1  # seconds for such a run
+MOST_FAULTS_SHOWN = 20
+UNSTAMPED, MISSING = 0, -1
+READ_FAULTS = ReaderError, OSError, UnicodeEncodeError
+
+
+def describe_entry(listing: Listing, entry: int) -> str:
+    return f"{listing.where(entry)}: {listing.path(entry)}"
+
+
+@contextmanager
+def explained(describe: Callable[[], str], rank: int | None) -> Iterator[None]:
+    """Put the place, and the rank if there are several, into the message of a fault."""
+    try:
+        yield
+    except READ_FAULTS as error:
+        kind = type(error) if isinstance(error, ReaderError) else DataError
+        place, cause = describe(), NOT_IN_LOCALE if isinstance(error, UnicodeEncodeError) else str(error)
+        if isinstance(error, OSError) and error.strerror and str(error.filename or "") in place:
+            cause = cause_of(error)
+        raise kind(f"{place}: {cause}{'' if rank is None else f' (rank {rank})'}") from error.__cause__
+
+
+class Files:
+    """A catalog's data files, as one rank reads them."""
+
+    def __init__(self, catalog: Catalog, rank: int | None, max_bad_samples: int) -> None:
+        self.catalog, self.rank, self.max_bad_samples = catalog, rank, max_bad_samples
+        self.skipped: dict[int, ReaderError] = {}  # each damaged sample's id, and what is wrong with it
+        self.forgiven: tuple[type[ReaderError], ...] = (DamagedSample,)
+        self.preloaded = False  # after which a new hole would put the ranks' plans at odds
+        self.stamps: np.ndarray | None = None  # an entry each, where files will be read again
+        self._at_once = 1
+
+    def describe(self, ids: np.ndarray | list[int]) -> str:
+        """Of samples that share an entry."""
+        ends = np.array([ids[0], ids[-1]])
+        first, last = self.catalog.names(ends)
+        samples = f'sample "{first}"' if first == last else f'samples "{first}" to "{last}"'
+        return f"{describe_entry(self.catalog.listing, int(self.catalog.locate(ends)[0][0]))}, {samples}"
+
+    def attempt(
+        self, meter: Meter, stage: str, ids: np.ndarray | list[int], work: Callable[[], T], path: str = ""
+    ) -> T:
+        """Do some of the work that these samples need, timed and watched."""
+        describe = partial(self.describe, ids)
+        brief = f"sample id {ids[0]}" if len(ids) == 1 else f"sample ids {ids[0]} to {ids[-1]}"
+        try:
+            with meter.stage(stage, describe, f"{path}, {brief}" if path else brief):
+                return work()
+        except READ_FAULTS:
+            with explained(describe, self.rank):
+                raise
+
+    def skip(self, sample: int, error: ReaderError) -> None:
+        """Note a damaged sample, or raise its error if it cannot be forgiven."""
+        if not isinstance(error, self.forgiven) or not self.max_bad_samples or self.preloaded:
+            raise error
+        self.skipped[sample] = type(error)(*error.args)  # without the frames, and all that they hold
+        self._check_count()
+
+    def share_faults(self, cluster: Cluster) -> None:
+        """Every rank learns what all have skipped."""
+        everyones = {sample: error for skipped in cluster.gather(self.skipped) for sample, error in skipped.items()}
+        self.skipped = {sample: everyones[sample] for sample in sorted(everyones)}
+        cluster.agree(self._check_count)
+
+    def _check_count(self) -> None:
+        if len(self.skipped) > self.max_bad_samples:
+            reasons = "\n".join(map(str, list(self.skipped.values())[:MOST_FAULTS_SHOWN]))
+            raise DamagedSample(f"{reasons}\nmore samples are damaged than max_bad_samples ({self.max_bad_samples})")
+
+    def check_unchanged(self, entry: int) -> None:
+        """A file that is read again must be the one that the job began with. The first call only takes note."""
+        if self.stamps is None:
+            return
+        try:
+            status = os.stat(self.catalog.listing.path(entry))
+            stamp = hash((status.st_size, status.st_mtime_ns, status.st_ino)) | 2
+        except (FileNotFoundError, NotADirectoryError):
+            stamp = MISSING
+        if self.stamps[entry] == UNSTAMPED:
+            self.stamps[entry] = stamp
+        elif self.stamps[entry] != stamp:
+            raise DataError(f"the file was {'removed' if stamp == MISSING else 'changed'} while the job was reading it")
+
+    def runs(self, ids: np.ndarray, longest: int | None = None) -> Iterator[tuple[slice, int, np.ndarray]]:
+        """Cut ascending ids into runs within one entry: where each is among the ids, its entry and its rows."""
+        entries, rows = self.catalog.locate(ids)
+        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(entries)) + 1).tolist(), len(ids)]):
+            step = longest or max(1, stop - start)
+            for first in range(start, stop, step):
+                span = slice(first, min(first + step, stop))
+                yield span, int(entries[first]), rows[span]
+
+    def read_arrays(self, source: ArraySource, ids: np.ndarray, out: Columns, meter: Meter) -> None:
+        """Read ascending, distinct samples. A skipped one's row is left as it is, or is None in a list."""
+        for span, entry, rows in self.runs(ids):
+            at = span.start
+            while len(rows):
+                count, began = min(len(rows), len(rows) if self.catalog.exact else self._at_once), time.monotonic()
+                self._read_run(source, ids[at : at + count], entry, rows[:count], out, at, meter)
+                quick = max(1, int(count * QUICK / (time.monotonic() - began)))
+                self._at_once = min(quick, 2 * self._at_once, SLOW_SAMPLES_AT_ONCE)
+                at, rows = at + count, rows[count:]
+
+    def _read_run(
+        self, source: ArraySource, ids: np.ndarray, entry: int, rows: np.ndarray, out: Columns, at: int, meter: Meter
+    ) -> None:
+        span = slice(at, at + len(ids))
+        part: Columns = {name: [] if isinstance(column, list) else column[span] for name, column in out.items()}
+
+        def read() -> None:
+            source.read(self.catalog, entry, rows, part)
+            if self.preloaded:
+                self.check_unchanged(entry)
+
+        try:
+            self.attempt(meter, "read", ids, read, self.catalog.listing.path(entry))
+        except self.forgiven as error:
+            if len(ids) == 1 or not isinstance(error, DamagedSample):
+                return self.skip(int(ids[0]), error)
+            half = len(ids) // 2  # to find just which samples are damaged
+            self._read_run(source, ids[:half], entry, rows[:half], out, at, meter)
+            self._read_run(source, ids[half:], entry, rows[half:], out, at + half, meter)
+        else:
+            for name, column in out.items():
+                if isinstance(column, list):
+                    column[span] = part[name]

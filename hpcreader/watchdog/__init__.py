@@ -1,0 +1,1 @@
+"""Noticing stalls and deaths, and ending the job."""
