@@ -18,7 +18,7 @@ import hpcreader
 from benchmarks import array_peers, workloads
 from benchmarks.report import Row
 from benchmarks.workloads import Workload, drain
-from hpcreader.exchange.remote import rows_by_node
+from hpcreader.exchange.base import rows_by_node
 from hpcreader.order import Order, Planner, Steps
 from hpcreader.store.placement import Placement
 
@@ -78,8 +78,8 @@ def _plan_one_rank(samples: int, ranks: int) -> tuple[float, int]:
         placement = Placement(samples, 32 * MIB // SMALL.sample_size, np.arange(ranks) // 4, 1)
         steps = Steps(samples, SMALL.batch * ranks, ranks)
         planner = Planner(Order("train", 0, True, samples), steps, 1, np.empty(0, np.int64))
-        for window in itertools.takewhile(lambda window: window.epoch == 0, planner.windows(0, 0, 32)):
-            rows_by_node(placement.owners(window.ids))
+        for fetch in itertools.takewhile(lambda fetch: fetch.epoch == 0, planner.fetches(0, 0, 32)):
+            rows_by_node(placement.owners(fetch.ids))
 
     began = time.perf_counter()
     plan_epoch()

@@ -4,7 +4,6 @@ import argparse
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -15,20 +14,19 @@ from hpcreader.comm import Cluster, join, launch, resources
 from hpcreader.comm.abort import end_job_on_uncaught_exception
 from hpcreader.config import Config
 from hpcreader.config.model import DataStore
-from hpcreader.core.buffers import BufferPool
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
 from hpcreader.core.fields import WiderFields
 from hpcreader.core.log import counted, size_text
-from hpcreader.exchange.base import filled
+from hpcreader.core.meter import Meter
+from hpcreader.exchange.supply import Supply
+from hpcreader.feed.user_steps import bound_alone
 from hpcreader.job.agreement import agreed_config
-from hpcreader.job.datasets.arrays import RaggedDataset
-from hpcreader.job.datasets.base import Dataset, pipelines
-from hpcreader.job.datasets.making import open_dataset
-from hpcreader.job.datasets.media import MediaDataset
-from hpcreader.job.preload import preload
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_steps, make_order, make_steps, role_names
-from hpcreader.job.supply import RoleSupply
+from hpcreader.job.stores import open_store
+from hpcreader.store.preload import filler_for, preload
+from hpcreader.store.store import Store
+from hpcreader.transforms.pipeline import pipelines_of
 
 CLASSES_LISTED = 20
 SAMPLES_TRIED = 4
@@ -51,7 +49,7 @@ def main(args: argparse.Namespace) -> None:
     if args.nodes and ranks < nodes:
         cluster.raise_any(ConfigError(f"--ranks {ranks} would leave some of the {nodes} nodes with no rank"))
     faults: dict[str, None] = {}  # in order, each once
-    lines, datasets = [], []
+    lines, stores = [], []
 
     @contextmanager
     def noting() -> Iterator[None]:
@@ -64,23 +62,23 @@ def main(args: argparse.Namespace) -> None:
         rank = Rank.start(cluster, config, stack)
         for reader in config.reader:
             with noting():
-                pipelines(reader, role_names(reader))
+                pipelines_of(reader, role_names(reader))
             with noting():
-                dataset = _examine(open_dataset(reader, rank, open_list, all_faults=True), args.deep)
-                datasets.append(dataset)
-                errors = list(dataset.files.skipped.values())
+                store = _examine(open_store(reader, rank, open_list, all_faults=True), args.deep, rank.meter)
+                stores.append(store)
+                errors = list(store.files.skipped.values())
                 damaged = [error for error in errors if isinstance(error, DamagedSample)]
                 if len(damaged) <= reader.max_bad_samples:
                     lines += [f"would skip {error}" for error in damaged]
                     errors = [error for error in errors if not isinstance(error, DamagedSample)]
                 faults.update(dict.fromkeys(map(str, errors)))
-                for role in dataset.selection.roles:
+                for role in store.selection.roles:
                     with noting():
-                        lines += _describe(config, dataset, role, ranks)
+                        lines += _describe(config, store, role, ranks)
                     with noting():
-                        cluster.from_first(partial(_try_transforms, config, dataset, role))
+                        cluster.from_first(partial(_try_transforms, config, store, role, rank.meter))
     if cluster.rank == 0:
-        for line in *lines, *_memory_plan(config.data_store, datasets, nodes):
+        for line in *lines, *_memory_plan(config.data_store, stores, nodes):
             print(line)
         if not faults:
             print("no faults" + ("" if args.deep else "; --deep also reads every sample"))
@@ -88,43 +86,45 @@ def main(args: argparse.Namespace) -> None:
     cluster.raise_any(ReaderError("\n".join([f"{counted(len(faults), 'fault')}:", *faults])) if faults else None)
 
 
-def _examine(dataset: Dataset, deep: bool) -> Dataset:
+def _examine(store: Store, deep: bool, meter: Meter) -> Store:
     """Read a few samples for their sizes, or all of them, holding none and noting every fault."""
-    dataset.files.forgiven, dataset.files.max_bad_samples = (DataError,), sys.maxsize
+    store.files.forgiven, store.files.max_bad_samples = (DataError,), sys.maxsize
     if deep:
-        datasets = [dataset]
-        preload(datasets, DataStore(max_mem=0, hold="encoded"), dataset.rank)  # type: ignore[arg-type]
-        dataset = datasets[0]
-    elif isinstance(dataset, MediaDataset):
-        dataset.place(replicated=False)
-        dataset.probe()
-        dataset.files.share_faults(dataset.rank.cluster)
-    dataset.close()
-    return dataset
+        stores = [store]
+        preload(stores, DataStore(max_mem=0, hold="encoded"), meter)  # type: ignore[arg-type]
+        store = stores[0]
+    else:
+        filler = filler_for(store, meter)
+        filler.place(replicated=False)
+        filler.estimate()
+        store.files.share_faults(store.cluster)
+    store.close()
+    return store
 
 
-def _try_transforms(config: Config, dataset: Dataset, role: str) -> None:
+def _try_transforms(config: Config, store: Store, role: str, meter: Meter) -> None:
     """On the role's first samples, since some faults, such as a crop that is too large, need real sizes to show."""
-    order = make_order(config, dataset.reader, role, len(dataset.catalog), dataset.selection.roles[role])
-    supply = RoleSupply(dataset, order, dataset.rank.meter)
-    ids = order.ids_at(0, np.arange(min(order.size, SAMPLES_TRIED) if supply.plan.steps else 0))
-    dataset.files.forgiven = ()
-    for sample in np.setdiff1d(ids, list(dataset.files.skipped)):
-        with suppress(DamagedSample, WiderFields):  # which only reading every sample can judge
-            filled(supply, 0, np.array([sample]), BufferPool())
+    order = make_order(config, store.reader, role, len(store.catalog), store.selection.roles[role])
+    supply = Supply(store, order, meter)
+    ids = order.ids_at(0, np.arange(min(order.size, SAMPLES_TRIED) if supply.pipeline.steps else 0))
+    ids, store.files.forgiven = np.setdiff1d(ids, list(store.files.skipped)), ()
+    with suppress(DamagedSample, WiderFields):  # which only reading every sample can judge
+        if len(ids) and supply.pipeline.owner_steps == len(supply.pipeline.steps):
+            list(supply.parts(0, ids))
+        elif len(ids):
+            bound_alone(supply, ids).alone(0, ids)
 
 
-def _describe(config: Config, dataset: Dataset, role: str, ranks: int) -> Iterator[str]:
-    catalog, selected = dataset.catalog, dataset.selection.roles[role]
-    order = make_order(config, dataset.reader, role, len(catalog), selected)
-    steps, plan = make_steps(config, dataset.reader, order, ranks), dataset.bind(dataset.pipelines[role])
+def _describe(config: Config, store: Store, role: str, ranks: int) -> Iterator[str]:
+    catalog, selected = store.catalog, store.selection.roles[role]
+    order = make_order(config, store.reader, role, len(catalog), selected)
+    steps, plan = make_steps(config, store.reader, order, ranks), store.bind(role)
     yield (
         f"{role}: {order.size:,} samples from {len(catalog.listing):,} entries of {catalog.listing.origin}, "
         f"{counted(len(steps), 'step')} of {steps.batch_size} on {counted(ranks, 'rank')}"
     )
-    for name, field in plan.fields.items():
-        final = replace(field, dtype=np.dtype(np.float32)) if name in plan.affine else field
-        yield f"  {name}: {final}" + (", before call" if plan.open_ended else "")
+    for name, field in plan.delivered.items():
+        yield f"  {name}: {field}" + ("" if plan.complete else ", before call")
     if catalog.labels is not None:
         classes, counts = np.unique(
             catalog.labels if selected is None else catalog.labels[selected], return_counts=True
@@ -136,15 +136,17 @@ def _describe(config: Config, dataset: Dataset, role: str, ranks: int) -> Iterat
     check_steps(role, steps)
 
 
-def _memory_plan(settings: DataStore, datasets: list[Dataset], nodes: int) -> Iterator[str]:
-    if not datasets:
+def _memory_plan(settings: DataStore, stores: list[Store], nodes: int) -> Iterator[str]:
+    if not stores:
         return
     limit = resources.free_memory() // 2 if settings.max_mem is None else int(settings.max_mem)
     origin = "half of what is free here" if settings.max_mem is None else "max_mem"
     sharers = 1 if settings.copies == "node" else nodes
-    compact = sum(dataset.count * dataset.record_size() for dataset in datasets)
-    decoded = sum(d.count * (d.decoded_size if isinstance(d, MediaDataset) else d.record_size()) for d in datasets)
-    forms = {"": compact} if compact == decoded else {"encoded": compact, "decoded": decoded}
+    encoded, decoded = (
+        sum(s.selection.count * (getattr(s.decoder, size) if s.decoder else s.record_size) for s in stores)
+        for size in ("encoded_size", "decoded_size")
+    )
+    forms = {"": decoded} if encoded == decoded else {"encoded": encoded, "decoded": decoded}
     yield f"memory on {counted(nodes, 'node')}, with {size_text(limit)} each ({origin}):"
     for form, size in forms.items():
         if settings.hold in ("auto", form) or not form:
@@ -153,5 +155,3 @@ def _memory_plan(settings: DataStore, datasets: list[Dataset], nodes: int) -> It
             enough = f", and {-(-size // limit):,} nodes would hold it all" if more_nodes_help else ""
             verdict = "fits" if size / sharers <= limit else f"{1 - limit * sharers / size:.0%} would {rest}{enough}"
             yield f"  {f'held {form}, about ' if form else ''}{size_text(size / sharers)} a node: {verdict}"
-    if any(isinstance(dataset, RaggedDataset) and not dataset.sample_size for dataset in datasets):
-        yield "  that leaves out the fields whose size varies: --deep measures them"

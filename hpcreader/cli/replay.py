@@ -9,6 +9,7 @@ import numpy as np
 
 from hpcreader.catalog.lists.packed import ends_with
 from hpcreader.cli import arguments
+from hpcreader.core.columns import Ragged
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.listing import Listing
 from hpcreader.job.offline import offline_role
@@ -67,7 +68,7 @@ def _write_arrays(path: Path, replayed: Replayed) -> None:
     arrays = {"ids": replayed.plan.ids} | ({} if replayed.plan.valid is None else {"valid": replayed.plan.valid})
     for name, column in replayed.columns.items():
         name = f"field/{name}" if name in arrays else name
-        arrays |= {f"{name}/{k}": x for k, x in enumerate(column)} if isinstance(column, list) else {name: column}
+        arrays |= {f"{name}/{k}": x for k, x in enumerate(column)} if isinstance(column, Ragged) else {name: column}
     # Not numpy.savez, whose own parameters would swallow a field named "file".
     with zipfile.ZipFile(path, "w") as archive:
         for name, array in arrays.items():

@@ -28,11 +28,15 @@ class NodeFile:
     def map(self) -> np.ndarray:
         """The whole file as bytes. Reserve a part before writing to it this way."""
         if self._memory is None:
-            try:
-                self._memory = map_aligned(self.descriptor, self.size) if self.size else np.empty(0, np.uint8)
-            except OSError as error:
-                raise ClusterError(f"cannot map {size_text(self.size)} of shared memory: {cause_of(error)}") from None
+            self._memory = self.map_part(0, self.size)
         return self._memory
+
+    def map_part(self, offset: int, size: int) -> np.ndarray:
+        """The offset is a multiple of a huge page."""
+        try:
+            return map_aligned(self.descriptor, offset, size) if size else np.empty(0, np.uint8)
+        except OSError as error:
+            raise ClusterError(f"cannot map {size_text(size)} of shared memory: {cause_of(error)}") from None
 
     def resize(self, size: int) -> None:
         os.ftruncate(self.descriptor, size)
@@ -41,7 +45,7 @@ class NodeFile:
     def reserve(self, offset: int, size: int) -> None:
         """Claim pages now, so that a lack of them is an OSError here and not a SIGBUS later."""
         if size >= HUGE_PAGE:
-            collapse(self.descriptor, self.map(), offset, size)
+            collapse(self.descriptor, offset, size)
         if size:
             os.posix_fallocate(self.descriptor, offset, size)
 
@@ -49,14 +53,6 @@ class NodeFile:
         data, done = array.reshape(-1).view(np.uint8), 0
         while done < len(data):
             done += os.pwrite(self.descriptor, data[done:].data, offset + done)
-
-    def read(self, offset: int, out: memoryview) -> None:
-        done = 0
-        while done < len(out):
-            count = os.preadv(self.descriptor, [out[done:]], offset + done)
-            if not count:
-                raise OSError("the spill file ended early")
-            done += count
 
 
 @dataclass(frozen=True)

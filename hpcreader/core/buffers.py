@@ -43,15 +43,17 @@ def _with_room_to_grow(size: int) -> np.ndarray:
 class BufferPool:
     """A block comes back by itself when the last view of it is dropped, so a kept batch never changes."""
 
-    def __init__(self, new_block: Callable[[int], np.ndarray] = _with_room_to_grow) -> None:
-        self._new_block = new_block
+    def __init__(
+        self, new_block: Callable[[int], np.ndarray] = _with_room_to_grow, smallest: int = SMALLEST_POOLED
+    ) -> None:
+        self._new_block, self._smallest = new_block, smallest
         self._idle: list[np.ndarray] = []
         self._returned: deque[np.ndarray] = deque(maxlen=MOST_IDLE)  # finalizers run anywhere, so they take no lock
         self._lock = threading.Lock()
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype | type = np.uint8) -> np.ndarray:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size < SMALLEST_POOLED:
+        if size < self._smallest:
             return np.empty(shape, dtype)
         block = self._take(size)
         # Through a memoryview, so that `loan`, and not the block, is the base of every view.

@@ -3,8 +3,10 @@
 import difflib
 import importlib
 import os
+import pkgutil
 from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 NOT_IN_LOCALE = "this locale cannot spell the name: set PYTHONUTF8=1"
 
@@ -30,6 +32,14 @@ class DataError(ReaderError):
 
 class DamagedSample(DataError):
     """The bytes were read but their content is bad. The only fault that `max_bad_samples` forgives."""
+
+
+class UnsuitableSample(DataError):
+    """One of several samples that were worked on together, which the caller can name by its `index` among them."""
+
+    def __init__(self, message: str, index: int) -> None:
+        super().__init__(message)
+        self.index = index
 
 
 class StateError(ReaderError):
@@ -58,8 +68,22 @@ def import_extra(module: str, *, package: str, extra: str, needed_by: str) -> Mo
         ) from error
 
 
+def users_own(name: str) -> Any:
+    """What `package.module:name` stands for."""
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:  # the user's module runs as it is imported
+        raise ConfigError(
+            f'cannot import "{name}" ({type(error).__name__}: {error}): write module:name, and put it on PYTHONPATH'
+        ) from error
+
+
 def check_spelling(path: str, kind: type[ReaderError]) -> None:
     try:
         os.fsencode(path)
     except UnicodeEncodeError:
         raise kind(f"{path}: {NOT_IN_LOCALE}") from None
+
+
+class DamagedClip(UnsuitableSample, DamagedSample):
+    """A clip that its video does not hold."""

@@ -1,4 +1,4 @@
-"""The `allgather` exchange: nodes all-gather each window, in lock step. It works at any MPI thread level."""
+"""The `allgather` exchange: nodes all-gather each fetch, in lock step. It works at any MPI thread level."""
 
 import time
 from collections.abc import Sequence
@@ -7,15 +7,13 @@ import numpy as np
 
 from hpcreader.comm import Cluster
 from hpcreader.comm.messages import AllGathering, Receiving, Sending, until_done
-from hpcreader.core.buffers import BufferPool
 from hpcreader.core.errors import ClusterError
-from hpcreader.core.fields import Columns
 from hpcreader.core.log import log
-from hpcreader.exchange.base import Supply
+from hpcreader.exchange.base import Request, rows_by_node
 from hpcreader.exchange.progress_loop import Transfer
-from hpcreader.exchange.remote import RemoteExchange, rows_by_node
-from hpcreader.store import wire
-from hpcreader.store.bundle import Bundle
+from hpcreader.exchange.remote import RemoteExchange
+from hpcreader.exchange.supply import Supply
+from hpcreader.kernels.buffer import Part
 from hpcreader.watchdog.departure import longest_wait
 from hpcreader.watchdog.watchdog import Watchdog
 
@@ -27,9 +25,9 @@ LOCK_STEP = (
 
 
 class Allgather(RemoteExchange):
-    """Ranks form lanes that each have a rank of every node, so a node receives a window once, spread over its ranks.
+    """Ranks form lanes that each have a rank of every node, so a node receives a fetch once, spread over its ranks.
 
-    Windows are numbered in the order that the consumer asked for them. Each begins with the ranks
+    Fetches are numbered in the order that the consumer asked for them. Each begins with the ranks
     comparing what they think it is, so ranks that fall out of step get an error and never each other's data.
     A bulky array is a message by itself, and so goes only to the rank that wants it.
     """
@@ -56,46 +54,36 @@ class Allgather(RemoteExchange):
         self._loop.submit(self._meet(next(self._tags), CLOSING, 0, 0, np.empty(0, np.int64))).result()
         super().finish()
 
-    def _fetch(
-        self, tag: int, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool
-    ) -> Transfer[Columns]:
+    def _fetch(self, tag: int, request: Request) -> Transfer[list[Part]]:
+        role, epoch, start, ids, rows_of, buffer = request
         supply, replies, comm = self.supplies[role], self._replies[role], self._comm
-        with supply.meter.stage("plan"):
-            owners = supply.owners(ids)
-            rows_of = rows_by_node(owners)
-        wants = yield from self._timed(supply, self._meet(tag, role, epoch, start, ids[owners != self._node]))
+        wanted = ids[np.concatenate([ids[:0], *rows_of.values()])]
+        wants = yield from self._timed(supply, self._meet(tag, role, epoch, start, wanted))
         asked, asked_by = np.concatenate(wants), np.repeat(np.arange(comm.size), list(map(len, wants)))
-        asked_of = supply.owners(asked)
-
-        own_rows, window = rows_of.pop(self._node, None), Bundle.empty(supply.fields, len(ids), pool)
+        asked_of = supply.store.owners(asked)
+        awaited = {node: replies.awaited(rows, buffer) for node, rows in rows_of.items()}
         arrays = [
             Receiving.into(comm, self._answerers[node], tag + 2, place)
-            for node, rows in rows_of.items()
-            for place in replies.places(window, rows)
+            for node, each in awaited.items()
+            for place in each.places
         ]
         counts = np.bincount(asked_of, minlength=len(self._answerers)).tolist()
         at_most = {member: replies.most_bytes(counts[node]) for node, member in self._answerers.items()}
-        gathering = AllGathering(comm, tag + 1, self._messages.empty, at_most)
-
+        gathering = AllGathering(comm, tag + 1, buffer.pool.empty, at_most)
         answered = np.flatnonzero((asked_of == self._node) & (self._answerers[self._node] == comm.rank))
         apart, message = replies.make(epoch, asked[answered])
         sent_apart = [Sending(comm, array, asked_by.item(answered[index]), tag + 2) for index, array in apart]
         gathering.send(message)
         yield from self._timed(supply, until_done([*arrays, *sent_apart, gathering]))
         self._count(supply, [*arrays, *gathering.receives.values()])
-
-        if own_rows is not None:
-            supply.fill(epoch, ids[own_rows], window, own_rows)
-        before_mine = np.bincount(asked_of[: asked_by.searchsorted(comm.rank)], minlength=len(counts))
-        with supply.meter.stage("copy"):
-            for node, rows in rows_of.items():
-                mine = slice(before_mine[node], before_mine[node] + len(rows))
-                columns = wire.unpack(gathering.receives[self._answerers[node]].message())
-                window.scatter(rows, {name: column[mine] for name, column in columns.items()})
-        return window.columns
+        before_mine = np.bincount(asked_of[: asked_by.searchsorted(comm.rank)], minlength=len(counts)).tolist()
+        return [
+            replies.received(each, gathering.receives[self._answerers[node]].message(), counts[node], before_mine[node])
+            for node, each in awaited.items()
+        ]
 
     def _meet(self, tag: int, role: int, epoch: int, start: int, wanted: np.ndarray) -> Transfer[list[np.ndarray]]:
-        """The ids that each member of the lane wants, once all are known to be at the same window."""
+        """The ids that each member of the lane wants, once all are known to be at the same fetch."""
         if self._broken:
             raise self._broken
         first_use = role not in self._roles_begun and self._rank == 0
@@ -105,7 +93,7 @@ class Allgather(RemoteExchange):
         gathering.send(mine)
 
         while not gathering.done():
-            if self._broken:  # by an earlier window, so this one may never be met
+            if self._broken:  # by an earlier fetch, so this one may never be met
                 raise self._broken
             if time.monotonic() - began > self._timeout:
                 self._overdue(mine, alone=first_use and not gathering.heard_any())
@@ -131,8 +119,8 @@ class Allgather(RemoteExchange):
             self._warned = True
             log.warning(f"warning: {waiting}. If they are not just busy: {LOCK_STEP}")
 
-    def _doing(self, window: np.ndarray) -> str:
-        role, epoch, start = window[:3].tolist()
+    def _doing(self, fetch: np.ndarray) -> str:
+        role, epoch, start = fetch[:3].tolist()
         if role == CLOSING:
             return "is closing"
         return f'is fetching "{self.supplies[role].role}" from position {start} of epoch {epoch}'

@@ -1,55 +1,52 @@
-"""Getting a window's samples to the rank that wants them."""
+"""What the feed asks of an exchange."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from hpcreader.core.buffers import BufferPool
-from hpcreader.core.fields import Columns, Fields
-from hpcreader.core.meter import Meter
-from hpcreader.store.bundle import Bundle
+from hpcreader.kernels.buffer import BatchBuffer, Part
+
+FEW_NODES = 4
 
 
-class Supply(Protocol):
-    """One role's samples, as the node that owns them makes them."""
+class Request(NamedTuple):
+    """The samples that one fetch needs from other nodes."""
 
-    role: str
-    meter: Meter
-    fields: Fields  # those known in advance
-
-    def owners(self, ids: np.ndarray) -> np.ndarray:
-        """The node of each sample."""
-
-    def fill(self, epoch: int, ids: np.ndarray, bundle: Bundle, rows: np.ndarray | None) -> None:
-        """Put samples that this node owns in these rows (None: all). It may overwrite other rows, unless bulky."""
+    role: int
+    epoch: int
+    start: int  # the fetch's first position
+    ids: np.ndarray  # of the whole fetch
+    rows: Mapping[int, np.ndarray]  # for each other node that owns any, their ascending indices
+    buffer: BatchBuffer  # in which bulky arrays may land
 
 
-def filled(supply: Supply, epoch: int, ids: np.ndarray, pool: BufferPool) -> Columns:
-    """These samples, which must all be this node's, in memory from `pool`."""
-    bundle = Bundle.empty(supply.fields, len(ids), pool)
-    supply.fill(epoch, ids, bundle, None)
-    return bundle.columns
+class Exchange:
+    """This one serves a job in which every node has all the data, and so has nothing to do."""
 
+    name = "local"
+    other_nodes = 0
+    lock_step = False  # all ranks must ask for the same fetches, and so none is ever cancelled
+    threaded = True  # otherwise a request does the work, so there is no use in asking ahead
 
-class Exchange(ABC):
-    name: str
-    lock_step = False  # all ranks must ask for the same windows, and so none is ever cancelled
+    def request(self, request: Request) -> Future[list[Part]]:
+        raise NotImplementedError
 
-    def __init__(self, supplies: Sequence[Supply], other_nodes: int, threaded: bool) -> None:
-        self.supplies, self.other_nodes = supplies, other_nodes
-        self.threaded = threaded  # otherwise a request does the work, so there is no use in asking ahead
-
-    @abstractmethod
-    def request(self, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool) -> Future[Columns]:
-        """The samples of the window that begins at position `start`, in memory from `pool`."""
-
-    @abstractmethod
     def finish(self) -> None:
         """This rank will ask for no more. It still answers others."""
 
-    @abstractmethod
     def close(self) -> None:
         """Every rank has finished."""
+
+
+def rows_by_node(owners: np.ndarray) -> dict[int, np.ndarray]:
+    """For each node that owns any, the ascending indices of its samples."""
+    if not len(owners):
+        return {}
+    last = int(owners.max())
+    if last < FEW_NODES:  # a pass for each is quicker than a sort
+        return {node: rows for node in range(last + 1) if len(rows := (owners == node).nonzero()[0])}
+    order = np.argsort(owners.astype(np.min_scalar_type(last)), kind="stable")  # narrow types sort by radix
+    parts = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
+    return {int(owners[rows[0]]): rows for rows in parts}

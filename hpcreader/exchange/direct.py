@@ -6,13 +6,12 @@ import numpy as np
 
 from hpcreader.comm import Cluster
 from hpcreader.comm.messages import Receiving, Sending, until_done
-from hpcreader.core.buffers import BufferPool, fresh_bytes
-from hpcreader.core.fields import Columns
-from hpcreader.exchange.base import Supply
+from hpcreader.core.buffers import fresh_bytes
+from hpcreader.exchange.base import Request, rows_by_node
 from hpcreader.exchange.progress_loop import Transfer
-from hpcreader.exchange.remote import RemoteExchange, rows_by_node
-from hpcreader.store import wire
-from hpcreader.store.bundle import Bundle
+from hpcreader.exchange.remote import RemoteExchange
+from hpcreader.exchange.supply import Supply
+from hpcreader.kernels.buffer import Part
 from hpcreader.watchdog.roll_call import RollCall
 from hpcreader.watchdog.watchdog import Watchdog
 
@@ -25,10 +24,10 @@ class Direct(RemoteExchange):
     name = "direct"
 
     def __init__(self, supplies: Sequence[Supply], cluster: Cluster, watchdog: Watchdog) -> None:
-        self._comm, self._node = cluster.split(), cluster.node
+        self._comm = cluster.split()
         ranks_by_node = rows_by_node(cluster.node_of).values()
         self._servers = [int(ranks[cluster.local_rank % len(ranks)]) for ranks in ranks_by_node]
-        self._awaited: dict[int, list[int]] = {}  # by a window's tag, the ranks that it has asked
+        self._awaited: dict[int, list[int]] = {}  # by a fetch's tag, the ranks that it has asked
         self._roll_call = RollCall(cluster, lambda: set().union(*self._awaited.copy().values()), watchdog.timeout)
         watchdog.checks.append(self._roll_call)
         self._incoming = Receiving(self._comm, None, REQUEST, fresh_bytes)
@@ -38,30 +37,21 @@ class Direct(RemoteExchange):
         super().finish()
         self._roll_call.close()
 
-    def _fetch(
-        self, tag: int, role: int, epoch: int, start: int, ids: np.ndarray, pool: BufferPool
-    ) -> Transfer[Columns]:
-        supply, replies = self.supplies[role], self._replies[role]
-        with supply.meter.stage("plan"):
-            rows_of = rows_by_node(supply.owners(ids))
-        own_rows, window = rows_of.pop(self._node, None), Bundle.empty(supply.fields, len(ids), pool)
-        arrays, messages, requests = [], [], []
-        for node, rows in rows_of.items():
-            server = self._servers[node]
-            arrays += [Receiving.into(self._comm, server, tag + 1, place) for place in replies.places(window, rows)]
-            messages.append(Receiving(self._comm, server, tag, self._messages.empty, replies.most_bytes(len(rows))))
-            requests.append(Sending(self._comm, np.concatenate([[role, epoch, tag], ids[rows]]), server, REQUEST))
+    def _fetch(self, tag: int, request: Request) -> Transfer[list[Part]]:
+        supply, replies, comm = self.supplies[request.role], self._replies[request.role], self._comm
+        awaited, arrays, messages, requests = [], [], [], []
+        for node, rows in request.rows.items():
+            server, asked = self._servers[node], np.concatenate([[request.role, request.epoch, tag], request.ids[rows]])
+            awaited.append(replies.awaited(rows, request.buffer))
+            arrays += [Receiving.into(comm, server, tag + 1, place) for place in awaited[-1].places]
+            messages.append(Receiving(comm, server, tag, request.buffer.pool.empty, replies.most_bytes(len(rows))))
+            requests.append(Sending(comm, asked, server, REQUEST))
         self._awaited[tag] = [message.rank for message in messages]
         yield from self._timed(supply, until_done([*arrays, *messages, *requests]))
         del self._awaited[tag]
         self._count(supply, [*arrays, *messages])
-
-        if own_rows is not None:
-            supply.fill(epoch, ids[own_rows], window, own_rows)
-        with supply.meter.stage("copy"):
-            for rows, message in zip(rows_of.values(), messages, strict=True):
-                window.scatter(rows, wire.unpack(message.message()))
-        return window.columns
+        pairs = zip(awaited, messages, strict=True)
+        return [replies.received(each, message.message(), len(each.rows)) for each, message in pairs]
 
     def _look_out(self) -> Transfer[None] | None:
         if not self._incoming.done():

@@ -8,13 +8,13 @@ import numpy as np
 import torch
 
 
-class Step:
+class BatchInfo:
     """The attributes of a batch, whatever container it is."""
 
     epoch: int
     step: int
     global_size: int  # the step's samples over all ranks, not counting padding
-    #: The window's ids and validity, this batch's span of them, and what names them. Few loops ask, so they wait.
+    #: The fetch's ids and validity, this batch's span of them, and what names them. Few loops ask, so they wait.
     _samples: tuple[np.ndarray, np.ndarray | None, int, int, Callable[[np.ndarray], list[str]]]
 
     @cached_property
@@ -51,11 +51,11 @@ class Step:
         return {name: getattr(self, name) for name in ("epoch", "step", "global_size", "ids", "names", "_valid")}
 
 
-class Batch(Step, dict[str, Any]):
+class Batch(BatchInfo, dict[str, Any]):
     """Maps each field to a tensor, or to a list of tensors if its shape varies by sample."""
 
 
-class SequenceBatch(Step, list[Any]):
+class SequenceBatch(BatchInfo, list[Any]):
     """The batch of a data set whose items are tuples, which unpacks as DataLoader's does."""
 
 
@@ -70,7 +70,7 @@ def as_batch(collated: Any) -> Any:
 
 @cache
 def _named_batch(named_tuple: type) -> type:
-    return type(named_tuple.__name__, (named_tuple, Step), {})
+    return type(named_tuple.__name__, (named_tuple, BatchInfo), {})
 
 
 def _map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:

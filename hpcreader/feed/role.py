@@ -10,7 +10,7 @@ import numpy as np
 from hpcreader.comm.launch import NO_WORKERS
 from hpcreader.core.errors import ClusterError, ConfigError
 from hpcreader.feed.advice import Advisor
-from hpcreader.feed.batch import Batch, Step
+from hpcreader.feed.batch import Batch, BatchInfo
 from hpcreader.feed.prefetch import Prefetcher
 from hpcreader.feed.state import read_state
 
@@ -58,7 +58,7 @@ class Role:
         self.name = feed.prefetcher.planner.order.role
         self.data, self._prefetcher, self._identity, self._names = owner, feed.prefetcher, feed.identity, feed.names
         self._advisor, self._steps, self._store = feed.advisor, feed.prefetcher.planner.steps, feed.store
-        self.structure: Callable[[dict[str, Any]], Step] = Batch
+        self.structure: Callable[[dict[str, Any]], BatchInfo] = Batch
         self._epoch = self._position = 0  # after the last sample delivered
         self._resuming = False  # the next pass goes on from that position
         self._spent: int | None = None  # a loaded epoch of which `last_batch: drop` leaves nothing
@@ -117,6 +117,7 @@ class Role:
             **{name: meter.counts[name] for name in ("messages", "bytes_received", "read_again")},
             "seconds": self.seconds(),
             "digests": {epoch: self._digest(epoch) for epoch in list(self._delivered)},
+            "path": self._prefetcher.delivery.path,
             "store": self.store_stats(),
         }
 
@@ -143,12 +144,12 @@ class Role:
         cut, batch_size, end = self._prefetcher.delivery.cut, self._steps.batch_size, self._steps.end
         self._advisor.begin_pass()
         while start < end:
-            window, columns = self._prefetcher.take(epoch, start)
+            fetch, columns = self._prefetcher.take(epoch, start)
             self._advisor.consider()
-            for first, last, start, global_size, digest in window.steps:
+            for first, last, start, global_size, digest in fetch.steps:
                 batch = self.structure(cut(columns, first, last))
                 batch.epoch, batch.step, batch.global_size = epoch, (start - 1) // batch_size, global_size
-                batch._samples = window.ids, window.valid, first, last, self._names
+                batch._samples = fetch.ids, fetch.valid, first, last, self._names
                 self._epoch, self._position = (epoch, start) if start < end else (epoch + 1, 0)
                 delivered.stop, delivered.digest = start, delivered.digest + digest
                 self._batches, self._samples = self._batches + 1, self._samples + last - first

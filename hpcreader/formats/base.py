@@ -5,14 +5,15 @@ A source raises `DamagedSample` for bad content, lets `OSError` through for a fa
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
-from hpcreader.core.fields import Columns, Fields, Sample
+from hpcreader.core.columns import Views
+from hpcreader.core.fields import Columns as Outputs
+from hpcreader.core.fields import Fields, Sample
 from hpcreader.core.listing import Listing
 
 
@@ -34,6 +35,13 @@ class Source:
         self.reader = reader
         self.listing = listing
 
+    def cut(self, records: dict[str, Views], ids: np.ndarray, draws: np.ndarray | None) -> dict[str, Views]:
+        """Each sample's part of its record. `draws`, in [0, 1), place random clips; None takes the middle."""
+        return records
+
+    def close(self) -> None:
+        """Let go of open files. A later call opens them again."""
+
 
 class ArraySource(Source, ABC):
     """Files of arrays, read many samples at a time."""
@@ -43,16 +51,12 @@ class ArraySource(Source, ABC):
         """Look at the file's metadata alone."""
 
     @abstractmethod
-    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Outputs) -> None:
         """Put these samples of the entry (int64, ascending, distinct) in `out`, with the catalog's types.
 
         A fixed field's column is a C-contiguous array to fill; a ragged one's is a list to append to. Raises
         `WiderFields` if a sample does not fit a catalog that is not exact.
         """
-
-    @abstractmethod
-    def close(self) -> None:
-        """Let go of open files. A later call opens them again."""
 
 
 class MediaSource(Source, ABC):
@@ -60,6 +64,8 @@ class MediaSource(Source, ABC):
 
     #: What `cut` returns, with `None` for every length that only the files can tell.
     fields: Fields
+    #: The arrays of the encoded form, once `decode` has run on it.
+    encoded_fields: Fields
 
     @abstractmethod
     def load(self, entry: int) -> Sample:
@@ -69,14 +75,6 @@ class MediaSource(Source, ABC):
     def decode(self, encoded: Sample) -> Sample:
         """The whole image or video. It may add arrays to `encoded` that make a later `extract` quicker."""
 
-    def cut(self, decoded: Sample, entry: int, draw: float | None) -> Sample:
-        """The entry's part of `decoded`, as views. `draw`, in [0, 1), places a random clip; None takes the middle."""
-        return decoded
-
-    def extract(self, encoded: Sample, entry: int, draw: float | None) -> Sample:
-        """The same bytes as decoding and cutting."""
-        return self.cut(self.decode(encoded), entry, draw)
-
-    def extract_top(self, encoded: Sample, entry: int, draw: float | None, rows: Callable[[int, int], int]) -> Sample:
-        """As `extract`, for a caller that will read only the first `rows(height, width)` rows of pixels."""
-        return self.extract(encoded, entry, draw)
+    def extract(self, encoded: Sample, entry: int, draw: float | None, rows: int | None = None) -> Sample:
+        """The same bytes as decoding and cutting, of which only so many rows of pixels from the top will be read."""
+        return self.decode(encoded)

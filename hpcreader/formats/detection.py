@@ -30,6 +30,8 @@ class DetectionSource(MediaSource):
         "difficult": Field(np.dtype(bool), (None,), "per_box"),
     }
 
+    encoded_fields = fields | {"data": Field(np.dtype(np.uint8), (None,)), "size": Field(np.dtype(np.float32), (2,))}
+
     def __init__(self, reader: Reader, listing: Listing) -> None:
         super().__init__(reader, listing)
         self._labels = listing.classes or {}

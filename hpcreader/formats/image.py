@@ -2,7 +2,6 @@
 
 import io
 import re
-from collections.abc import Callable
 
 import numpy as np
 import simplejpeg
@@ -36,6 +35,8 @@ UNDO_ORIENTATION = {
 class ImageSource(MediaSource):
     fields = {"data": Field(np.dtype(np.uint8), (3, None, None), "image")}  # noqa: RUF012
 
+    encoded_fields = {"data": Field(np.dtype(np.uint8), (None,)), "size_offset": Field(np.dtype(np.int64), (1,))}  # noqa: RUF012
+
     def load(self, entry: int) -> Sample:
         return {"data": read_file(self.listing.path(entry))}
 
@@ -44,10 +45,14 @@ class ImageSource(MediaSource):
         encoded["size_offset"] = np.array([jpeg_top.size_offset(encoded["data"]) if plain else 0])
         return {"data": pixels}
 
-    def extract_top(self, encoded: Sample, entry: int, draw: float | None, rows: Callable[[int, int], int]) -> Sample:
+    def extract(self, encoded: Sample, entry: int, draw: float | None, rows: int | None = None) -> Sample:
         # Only a file that has once been decoded whole has an offset, so no damage is missed.
         if offset := int(encoded.get("size_offset", [0])[0]):
-            return {"data": jpeg_top.decode_top(encoded["data"], offset, rows).transpose(2, 0, 1)}
+            return {
+                "data": jpeg_top.decode_top(
+                    encoded["data"], offset, lambda height, width: height if rows is None else rows
+                ).transpose(2, 0, 1)
+            }
         return {"data": decode_image(encoded["data"])}
 
 

@@ -5,11 +5,12 @@ from functools import cached_property
 import numpy as np
 
 from hpcreader.config.model import Reader
-from hpcreader.core.errors import DamagedSample
+from hpcreader.core.columns import Views
 from hpcreader.core.fields import Field, Sample
 from hpcreader.core.listing import Listing
 from hpcreader.formats import video_file, video_folder
 from hpcreader.formats.base import MediaSource
+from hpcreader.formats.clips import Clips
 from hpcreader.formats.image import read_file
 
 _NONE = np.empty(0, np.int64)
@@ -25,6 +26,12 @@ class VideoSource(MediaSource):
     def __init__(self, reader: Reader, listing: Listing) -> None:
         super().__init__(reader, listing)
         self.fields = {"data": Field(np.dtype(np.uint8), (3, reader.new_length, None, None), "clip")}
+        self._clips = Clips(reader.new_length, reader.frame_stride, reader.short_clip == "loop", listing.first_frames)
+        self.encoded_fields = {
+            "data": Field(np.dtype(np.uint8), (None,)),
+            "ends": Field(np.dtype(np.int64), (None,)),
+            "frames": Field(np.dtype(np.int64), (None, None)),
+        }
 
     def load(self, entry: int) -> Sample:
         path = self.listing.path(entry)
@@ -43,46 +50,22 @@ class VideoSource(MediaSource):
         encoded["frames"] = table.reshape(-1, video_file.TABLE_WIDTH)
         return _channels_first(frames)
 
-    def cut(self, decoded: Sample, entry: int, draw: float | None) -> Sample:
-        video = decoded["data"]
-        wanted = self._clip(video.shape[1], entry, draw)
-        if np.all(np.diff(wanted) == self.reader.frame_stride):
-            return {"data": video[:, wanted[0] : wanted[-1] + 1 : self.reader.frame_stride]}
-        return _channels_first(np.moveaxis(video, 0, -1)[wanted])
+    def cut(self, records: dict[str, Views], ids: np.ndarray, draws: np.ndarray | None) -> dict[str, Views]:
+        return {"data": self._clips.cut(records["data"], ids, draws)}
 
-    def extract(self, encoded: Sample, entry: int, draw: float | None) -> Sample:
+    def extract(self, encoded: Sample, entry: int, draw: float | None, rows: int | None = None) -> Sample:
         data, ends, table = encoded["data"], encoded["ends"], encoded.get("frames")
         if len(ends):
             return _channels_first(video_folder.decode(data, ends, self._clip(len(ends), entry, draw)))
         if table is not None:
             return _channels_first(video_file.decode_some(data, table, self._clip(len(table), entry, draw)))
-        start = self._start(entry)
-        frames, _ = video_file.decode(data, None if start is None else start + self._span)
+        start = self._clips.listed_starts(np.array([entry])).item()
+        frames, _ = video_file.decode(data, None if start < -1 else start + self._clips.span)
         return _channels_first(frames[self._clip(len(frames), entry, draw)])
 
     def _clip(self, length: int, entry: int, draw: float | None) -> np.ndarray:
         """The entry's frames, counted from 0, in a video of this length."""
-        start, reader = self._start(entry), self.reader
-        if start is None:
-            spare = max(length - self._span, 0)
-            start = spare // 2 if draw is None else min(int(draw * (spare + 1)), spare)
-        if not 0 <= start < length:
-            raise DamagedSample(f"the clip starts at frame {start + 1}, but the video has frames 1 to {length}")
-        if start + self._span > length and reader.short_clip == "error":
-            raise DamagedSample(
-                f"the clip needs frames {start + 1} to {start + self._span} (new_length {reader.new_length}, "
-                f"frame_stride {reader.frame_stride}), but the video has {length}: "
-                '"short_clip: loop" goes on from its first frame'
-            )
-        return (start + np.arange(reader.new_length) * reader.frame_stride) % length
-
-    def _start(self, entry: int) -> int | None:
-        starts = self.listing.first_frames
-        return None if starts is None or starts[entry] < 0 else int(starts[entry]) - 1
-
-    @property
-    def _span(self) -> int:
-        return (self.reader.new_length - 1) * self.reader.frame_stride + 1
+        return self._clips.frames(np.array([entry]), length, None if draw is None else np.array([draw]))[0]
 
     @cached_property
     def _lists_starts(self) -> bool:

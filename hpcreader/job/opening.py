@@ -12,12 +12,12 @@ from hpcreader.config.overrides import Overrides
 from hpcreader.feed.device import choose_device
 from hpcreader.job.agreement import ConfigSource, agreed_config
 from hpcreader.job.data import Data
-from hpcreader.job.datasets.making import OpenList, open_dataset
 from hpcreader.job.feeding import start_feeds
-from hpcreader.job.preload import preload
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import replicas
-from hpcreader.job.summary import summarise
+from hpcreader.job.stores import OpenList, open_store
+from hpcreader.store.preload import preload
+from hpcreader.store.summary import summarise
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -44,10 +44,10 @@ def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrid
         cluster.agree(partial(replicas, config, cluster.size))
         device = choose_device(config.device, cluster, whole_job=comm is None)
         rank = Rank.start(cluster, config, undo)
-        datasets = [open_dataset(reader, rank, lists) for reader in config.reader]
-        space = preload(datasets, config.data_store, rank)
-        usages = [summarise(dataset, space, rank) for dataset in datasets]
-        return Data(config, device, rank, *start_feeds(config, device, rank, datasets, usages, undo), undo)
+        stores = [open_store(reader, rank, lists) for reader in config.reader]
+        budget = preload(stores, config.data_store, rank.meter)
+        usages = [summarise(store, budget) for store in stores]
+        return Data(config, device, rank, *start_feeds(config, device, rank, stores, usages, undo), undo)
     except BaseException as error:
         if cluster.size > 1 and not agreed(error):  # the others are in a collective call, with no way out
             end_job_for(error)

@@ -7,24 +7,23 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from hpcreader.catalog.indexing import Survey
+from hpcreader.catalog.selection import Selection
 from hpcreader.comm import Cluster
 from hpcreader.config.overrides import Overrides
-from hpcreader.core.buffers import BufferPool
 from hpcreader.core.catalog import Catalog
+from hpcreader.core.columns import Column, Columns, Ragged
 from hpcreader.core.errors import DamagedSample
-from hpcreader.core.fields import Columns, Fields, WiderFields, union
+from hpcreader.core.fields import Field, Fields, WiderFields, union
 from hpcreader.core.log import log
 from hpcreader.core.meter import Meter
-from hpcreader.exchange.base import filled
-from hpcreader.feed.finishing import normalise
+from hpcreader.exchange.supply import Supply
+from hpcreader.feed.user_steps import bound_alone
 from hpcreader.formats import ArraySource, MediaSource, make_source
 from hpcreader.job.agreement import ConfigSource
-from hpcreader.job.datasets.base import Selection
-from hpcreader.job.datasets.making import make_dataset
 from hpcreader.job.offline import OfflineRole, offline_role
 from hpcreader.job.rank import Rank
-from hpcreader.job.supply import RoleSupply
 from hpcreader.order import StepPlan
+from hpcreader.store.store import Store
 
 if TYPE_CHECKING:
     from hpcreader.feed.batch import Batch
@@ -97,21 +96,34 @@ def _with_fields(catalog: Catalog, source: ArraySource | MediaSource, ids: np.nd
 def _replay(
     offline: OfflineRole, source: ArraySource | MediaSource, epoch: int, start: int, rank: int | None, this_rank: Rank
 ) -> Replayed:
-    reader, pool = offline.reader.model_copy(update={"max_bad_samples": 0}), BufferPool()
-    with closing(make_dataset(reader, offline.catalog, Selection(offline.roles, None), this_rank, source)) as dataset:
-        # Only preload, and so only a record, knows whether all the images have one size.
-        guess_shapes = offline.skipped is None and isinstance(source, MediaSource)
-        supply = RoleSupply(dataset, offline.order, this_rank.meter, guess_shapes=guess_shapes)
+    reader, selection = (
+        offline.reader.model_copy(update={"max_bad_samples": 0}),
+        Selection.of(offline.catalog, offline.roles),
+    )
+    with closing(Store(reader, offline.catalog, selection, source, this_rank.cluster, this_rank.workers)) as store:
+        supply = Supply(store, offline.order, this_rank.meter)
         if offline.skipped is None and offline.reader.max_bad_samples:
             offline = _with_holes(offline, supply, epoch, start)
         plan = offline.planner(rank).plan(epoch, start, 1)
-        columns = filled(supply, epoch, plan.ids, pool)
-    columns = normalise(supply.complete(columns), supply.plan.affine, pool, this_rank.workers)
-    floats = {name: replace(supply.plan.fields[name], dtype=np.dtype(np.float32)) for name in supply.plan.affine}
-    return Replayed(plan, columns, supply.plan.fields | floats)
+        steps = bound_alone(supply, offline.planner(None).plan(epoch, start, 1).ids)
+        columns = steps.alone(epoch, plan.ids)
+    # Only preload, and so only a record, knows whether all the images have one size.
+    if offline.skipped is None and store.decoder:
+        columns = {name: _stacked_if_alike(column, steps.pipeline.fields[name]) for name, column in columns.items()}
+    return Replayed(plan, columns, steps.pipeline.delivered)
 
 
-def _with_holes(offline: OfflineRole, supply: RoleSupply, epoch: int, start: int) -> OfflineRole:
+def _stacked_if_alike(column: Column, field: Field) -> Column:
+    if (
+        not isinstance(column, Ragged)
+        or field.kind not in ("image", "clip")
+        or len(np.unique(column.shapes, axis=0)) != 1
+    ):
+        return column
+    return column.values.reshape(len(column), *column.shapes[0])
+
+
+def _with_holes(offline: OfflineRole, supply: Supply, epoch: int, start: int) -> OfflineRole:
     """Find the step's samples that the job would have skipped. Padding fills their holes with others to try."""
     tried: set[int] = set()
     damaged: list[int] = []
@@ -119,7 +131,7 @@ def _with_holes(offline: OfflineRole, supply: RoleSupply, epoch: int, start: int
         tried |= untried
         for sample in sorted(untried):
             try:
-                supply.dataset.samples(np.array([sample]), None, supply.meter)(0)
+                list(supply.parts(epoch, np.array([sample])))
             except DamagedSample as error:
                 log.warning(f"skipped {error}")
                 damaged.append(sample)

@@ -25,7 +25,7 @@ from hpcreader.order import ORDER_VERSION
 
 if TYPE_CHECKING:
     from hpcreader.comm import Cluster
-    from hpcreader.job.datasets.base import Dataset
+    from hpcreader.store.store import Store
 
 MARK = "hpcreader_run_record"
 RECORD_VERSION = 1
@@ -34,7 +34,7 @@ LONGEST_LOGGED = 2**14  # characters
 Record = dict[str, Any]
 
 
-def publish(config: Config, cluster: "Cluster", datasets: Sequence["Dataset"], prints: Sequence[str]) -> Record | None:
+def publish(config: Config, cluster: "Cluster", stores: Sequence["Store"], prints: Sequence[str]) -> Record | None:
     """On rank 0: make the record, log it, and save it if the config asks."""
     if cluster.rank:
         return None
@@ -44,7 +44,7 @@ def publish(config: Config, cluster: "Cluster", datasets: Sequence["Dataset"], p
         "ranks": cluster.size,
         "nodes": cluster.nodes,
         "config": to_tree(config),
-        "readers": [_describe(dataset, fingerprint) for dataset, fingerprint in zip(datasets, prints, strict=True)],
+        "readers": [_describe(store, fingerprint) for store, fingerprint in zip(stores, prints, strict=True)],
     }
     text = json.dumps(record, separators=(",", ":"))
     if config.run_record:
@@ -100,8 +100,8 @@ def changed(listing: Listing, how: str) -> StateError:
     return StateError(f"{listing.origin} has changed since the run: {how}")
 
 
-def _describe(dataset: "Dataset", fingerprint: str) -> Record:
-    catalog = dataset.catalog
+def _describe(store: "Store", fingerprint: str) -> Record:
+    catalog = store.catalog
     counts: Any = None
     groups: Any = None
     if catalog.starts is not None:
@@ -114,12 +114,12 @@ def _describe(dataset: "Dataset", fingerprint: str) -> Record:
         "fingerprint": fingerprint,
         "entries": len(catalog.listing),
         "samples": len(catalog),
-        "matched": _packed(catalog.listing.entries) if dataset.reader.data_file_pattern else None,
+        "matched": _packed(catalog.listing.entries) if store.reader.data_file_pattern else None,
         "counts": counts,
         "groups": groups,
-        "fields": {name: [field.dtype.name, field.shape, field.kind] for name, field in dataset.fields.items()},
+        "fields": {name: [field.dtype.name, field.shape, field.kind] for name, field in store.fields.items()},
         "exact": catalog.exact,
-        "skipped": list(dataset.files.skipped),
+        "skipped": list(store.files.skipped),
     }
 
 

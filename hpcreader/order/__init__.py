@@ -6,10 +6,10 @@ All of it is a stored format, specified in docs/order.md. Change a result and us
 from hpcreader.order.keys import derive_key
 from hpcreader.order.order import Order
 from hpcreader.order.permutation import Permutation
-from hpcreader.order.plan import Planner, StepPlan, Window
+from hpcreader.order.plan import Fetch, Planner, StepPlan
 from hpcreader.order.selection import select
 from hpcreader.order.steps import Steps
 
 ORDER_VERSION = 1
 
-__all__ = ["ORDER_VERSION", "Order", "Permutation", "Planner", "StepPlan", "Steps", "Window", "derive_key", "select"]
+__all__ = ["ORDER_VERSION", "Fetch", "Order", "Permutation", "Planner", "StepPlan", "Steps", "derive_key", "select"]

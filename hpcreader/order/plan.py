@@ -25,7 +25,7 @@ class StepPlan:
     global_sizes: np.ndarray  # real samples in each step, over all ranks
     digests: np.ndarray  # this rank's term of the order digest, for each step
 
-    def windows(self, count: int) -> Iterator["Window"]:
+    def fetches(self, count: int) -> Iterator["Fetch"]:
         """Cut into runs of `count` steps."""
         origins = np.repeat(self.cuts[:-1:count], count)[: len(self.digests)]
         spans = self.cuts[:-1] - origins, self.cuts[1:] - origins
@@ -33,10 +33,10 @@ class StepPlan:
         for k in range(0, len(steps), count):
             mine = slice(self.cuts[k], self.cuts[min(k + count, len(steps))])
             valid = None if self.valid is None else self.valid[mine]
-            yield Window(self.epoch, self.edges.item(k), self.ids[mine], valid, steps[k : k + count].tolist())
+            yield Fetch(self.epoch, self.edges.item(k), self.ids[mine], valid, steps[k : k + count].tolist())
 
 
-class Window(NamedTuple):
+class Fetch(NamedTuple):
     """The steps that are fetched together, in the form that is quickest to loop over."""
 
     epoch: int
@@ -54,11 +54,11 @@ class Planner:
         self.order, self.steps, self.rank, self.skipped = order, steps, rank, skipped
         self._steps_at_once = max(1, SAMPLES_AT_ONCE * steps.ranks // steps.batch_size)
 
-    def windows(self, epoch: int, start: int, count: int) -> Iterator[Window]:
+    def fetches(self, epoch: int, start: int, count: int) -> Iterator[Fetch]:
         """Runs of `count` steps, from that position on through every later epoch."""
         while True:
             plan = self.plan(epoch, start, count * max(1, self._steps_at_once // count))
-            yield from plan.windows(count)
+            yield from plan.fetches(count)
             epoch, start = (epoch, int(plan.edges[-1])) if plan.edges[-1] < self.steps.end else (epoch + 1, 0)
 
     def plan(self, epoch: int, start: int, count: int) -> StepPlan:

@@ -1,119 +1,115 @@
 """A node's records of varying size, each in memory, in spill, or not held."""
 
-import threading
+from collections import Counter
+from collections.abc import Mapping
 
 import numpy as np
 
 from hpcreader.comm import Cluster
-from hpcreader.comm.node_file import ALIGNMENT
-from hpcreader.core.buffers import HUGE_PAGE, fresh_bytes
-from hpcreader.core.errors import ClusterError
-from hpcreader.core.fields import Sample
-from hpcreader.core.meter import Meter
-from hpcreader.store import wire
-from hpcreader.store.budget import MemoryBudget
+from hpcreader.core.buffers import BufferPool, spans
+from hpcreader.core.columns import Views, address_of, rounded_up, running_total
+from hpcreader.core.fields import Fields
+from hpcreader.core.workers import Workers
+from hpcreader.kernels.buffer import chain
+from hpcreader.kernels.cpu import run
+from hpcreader.kernels.plan import ColumnPlan
+from hpcreader.store.arena import Arenas
+from hpcreader.store.layout import MEMORY, SPILL, read_spill
 from hpcreader.store.placement import Placement
 
-NOT_HELD, MEMORY, SPILL = range(3)
-PLACE, FORM, OFFSET, SIZE = range(4)  # the columns of the index
-
-
-class Arena:
-    """A sparse file in which each rank appends to a region of its own. Making one is collective."""
-
-    def __init__(self, cluster: Cluster, size: int, folder: str | None = None, replicated: bool = False) -> None:
-        regions, region = (cluster.size, cluster.rank) if replicated else (cluster.local_size, cluster.local_rank)
-        self.region_size = size // regions // ALIGNMENT * ALIGNMENT
-        self.file = cluster.node_file(self.region_size * regions, folder)
-        self.start = self.region_size * region
-        self.used = self._reserved = 0
-        self._in_memory = folder is None
-        self._lock = threading.Lock()
-
-    @property
-    def room(self) -> int:
-        return self.region_size - self.used
-
-    def append(self, record: np.ndarray) -> int | None:
-        """Where the record went, if there was room."""
-        with self._lock:
-            if len(record) > self.room:
-                return None
-            offset, self.used = self.start + self.used, self.used + len(record)
-            first = self._reserved
-            if self._in_memory and self.used > HUGE_PAGE and self.used + HUGE_PAGE > first:
-                self._reserved = min(self.used + 3 * HUGE_PAGE, self.region_size)  # ahead of need, to get huge pages
-            claimed = self._reserved - first
-        self.file.reserve(self.start + first, claimed)
-        self.file.write(offset, record)
-        return offset
-
-
-class Arenas:
-    """All that is left of the space, for every heap of the job to draw on."""
-
-    def __init__(self, cluster: Cluster, space: MemoryBudget, replicated: bool) -> None:
-        self.space = space
-        self.memory = Arena(
-            cluster, min(cluster.gather(space.memory)) if replicated else space.memory, None, replicated
-        )
-        self.spill = Arena(cluster, 0 if replicated else space.disk, space.spill_dir)
-        self.mapped = self.memory.file.map()
-
-    def replicate(self, cluster: Cluster) -> None:
-        for rank, (start, used) in enumerate(cluster.gather((self.memory.start, self.memory.used))):
-            cluster.spread(self.mapped[start : start + used], int(cluster.node_of[rank]))
+ALIGNMENT = 16  # of each array
+PLACE_BITS = 2
 
 
 class Heap:
-    """Each record has a `form`, a number that means something only to the caller. Making one is collective."""
+    """A record is its arrays end to end. The index has its offset and place, then each length that varies.
 
-    def __init__(self, placement: Placement, cluster: Cluster, arenas: Arenas) -> None:
-        self._placement, self.arenas = placement, arenas
-        self._index = cluster.node_array((placement.local_count, 4), np.int64)
+    Making one is collective.
+    """
 
-    def put(self, slot: int, sample: Sample, form: int = 0) -> bool:
-        """Whether there was room for it."""
-        record = wire.pack(sample, fresh_bytes)
+    def __init__(self, fields: Fields, placement: Placement, cluster: Cluster, arenas: Arenas) -> None:
+        self.fields, self.arenas, self._placement = fields, arenas, placement
+        self._varying = {name: [k for k, n in enumerate(field.shape) if n is None] for name, field in fields.items()}
+        self._index = cluster.node_array((placement.local_count, 1 + sum(map(len, self._varying.values()))), np.int64)
+        self.pool = BufferPool()
+
+    def put(self, slots: np.ndarray, plans: Mapping[str, ColumnPlan]) -> int:
+        """Hold these records, and say for how many of them, from the first, there was room."""
+        if not len(slots) or not (self.arenas.memory.room or self.arenas.spill.room):
+            return 0
+        shapes = {name: plans[name].shapes().T for name in self.fields}
+        places, sizes = self._laid_out(shapes)
+        starts = running_total(sizes)
+        block = self.pool.empty((starts.item(-1),))
+        first = starts[:-1] + address_of(block)
+        run([chain(plans[name], first + place, len(block)) for name, place in places.items()])
+        rows = np.column_stack(
+            [np.zeros(len(slots), np.int64), *(shapes[n][k] for n in shapes for k in self._varying[n])]
+        )
+        held = 0
         for place, arena in ((MEMORY, self.arenas.memory), (SPILL, self.arenas.spill)):
             try:
-                offset = arena.append(record)
+                offsets = arena.append(block, starts[held:])
             except OSError as error:
                 if place == SPILL:
-                    self.arenas.space.warn_disk_full(error.strerror)
+                    self.arenas.budget.warn_disk_full(error.strerror)
                 continue
-            if offset is not None:
-                self._index[self._placement.local(np.array(slot))] = place, form, offset, len(record)
-                return True
-        return False
+            rows[held : held + len(offsets), 0] = offsets << PLACE_BITS | place
+            held += len(offsets)
+        self._index[self._placement.local(slots)] = rows
+        return held
 
-    def find(self, slots: np.ndarray) -> list[list[int]]:
-        return self._index[self._placement.local(slots)].tolist()
+    def places(self, slots: np.ndarray) -> np.ndarray | None:
+        places = self._index[self._placement.local(slots), 0] % 2**PLACE_BITS
+        return None if (places == MEMORY).all() else places
 
-    def get(self, found: list[int], meter: Meter) -> tuple[Sample, int] | None:
-        """A record that `find` found, read-only, and its form; None if it is not held."""
-        place, form, offset, size = found
-        if place == NOT_HELD:
-            return None
-        if place == MEMORY:
-            record = self.arenas.mapped[offset : offset + size]
-        else:
-            record, folder = fresh_bytes(size), self.arenas.space.spill_dir
-            with meter.stage("spill", lambda: f"reading the spill file under {folder}"):
-                try:
-                    self.arenas.spill.file.read(offset, record.data)
-                except OSError as error:
-                    raise ClusterError(f"cannot read the spill file under {folder}: {error}") from None
-        record.flags.writeable = False
-        return wire.unpack(record), form
+    def views(self, slots: np.ndarray) -> dict[str, Views]:
+        offsets, shapes = self._find(self._index[self._placement.local(slots)])
+        return self._views(self.arenas.memory.addresses(offsets), shapes, self.arenas.memory.mapped)
 
-    def usage(self, place: int, form: int | None = None) -> tuple[int, int]:
-        """The number of this node's records in that place, and their bytes."""
-        chosen = self._index[:, PLACE] == place
-        if form is not None:
-            chosen &= self._index[:, FORM] == form
-        return int(chosen.sum()), int(self._index[chosen, SIZE].sum())
+    def from_spill(self, slots: np.ndarray, workers: Workers) -> dict[str, Views]:
+        offsets, shapes = self._find(self._index[self._placement.local(slots)])
+        sizes = self._laid_out(shapes)[1] + 0 * offsets
+        starts = running_total(sizes)
+        block = self.pool.empty((starts.item(-1),))
+        read_spill(self.arenas.spill.file, offsets, starts[:-1] + address_of(block), sizes, workers)
+        return self._views(starts[:-1] + address_of(block), shapes, block)
+
+    def usage(self) -> Counter[str]:
+        usage: Counter[str] = Counter()
+        for span in spans(len(self._index), 2**20):
+            rows = self._index[span]
+            sizes = np.broadcast_to(self._laid_out(self._find(rows)[1])[1], len(rows))
+            for place, records, size in ((MEMORY, "in_memory", "memory"), (SPILL, "spilled", "spill")):
+                there = rows[:, 0] % 2**PLACE_BITS == place
+                usage.update({records: int(there.sum()), size: int(sizes[there].sum())})
+        return usage
+
+    def memory(self) -> list[np.ndarray]:
+        return self.arenas.memory.mapped
 
     def replicate(self, cluster: Cluster) -> None:
         for extent, node in self._placement.extents():
             cluster.spread(self._index[extent.start : extent.stop], node)
+
+    def _find(self, rows: np.ndarray) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The offsets in rows of the index, and each field's shapes, as `Views` has them."""
+        lengths, shapes = iter(rows.T[1:]), {}
+        for name, field in self.fields.items():
+            shapes[name] = np.empty((len(field.shape), 1 if field.fixed else len(rows)), np.int64)
+            for axis, length in enumerate(field.shape):
+                shapes[name][axis] = next(lengths) if length is None else length
+        return rows[:, 0] >> PLACE_BITS, shapes
+
+    def _laid_out(self, shapes: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Where each field begins in each record, and the records' sizes."""
+        places, size = {}, np.zeros(1, np.int64)
+        for name, field in self.fields.items():
+            places[name], size = size, size + rounded_up(shapes[name].prod(axis=0) * field.dtype.itemsize, ALIGNMENT)
+        return places, size
+
+    def _views(self, addresses: np.ndarray, shapes: dict[str, np.ndarray], memory: object) -> dict[str, Views]:
+        places = self._laid_out(shapes)[0]
+        return {
+            n: Views(field.dtype, addresses + places[n], shapes[n], None, memory) for n, field in self.fields.items()
+        }

@@ -13,8 +13,8 @@ import numpy as np
 from hpcreader.comm import Cluster
 from hpcreader.comm.node_file import cause_of
 from hpcreader.core.catalog import Catalog
-from hpcreader.core.errors import NOT_IN_LOCALE, DamagedSample, DataError, ReaderError
-from hpcreader.core.fields import Columns
+from hpcreader.core.errors import NOT_IN_LOCALE, DamagedSample, DataError, ReaderError, UnsuitableSample
+from hpcreader.core.fields import Columns as Outputs
 from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
 from hpcreader.formats import ArraySource
@@ -42,10 +42,14 @@ def explained(describe: Callable[[], str], rank: int | None) -> Iterator[None]:
         place, cause = describe(), NOT_IN_LOCALE if isinstance(error, UnicodeEncodeError) else str(error)
         if isinstance(error, OSError) and error.strerror and str(error.filename or "") in place:
             cause = cause_of(error)
-        raise kind(f"{place}: {cause}{'' if rank is None else f' (rank {rank})'}") from error.__cause__
+        raise kind(f"{place}: {cause}{_of_rank(rank)}") from error.__cause__
 
 
-class Files:
+def _of_rank(rank: int | None) -> str:
+    return "" if rank is None else f" (rank {rank})"
+
+
+class RecordReader:
     """A catalog's data files, as one rank reads them."""
 
     def __init__(self, catalog: Catalog, rank: int | None, max_bad_samples: int) -> None:
@@ -75,6 +79,16 @@ class Files:
         except READ_FAULTS:
             with explained(describe, self.rank):
                 raise
+
+    def explain(self, error: UnsuitableSample, ids: np.ndarray) -> ReaderError:
+        """The fault of one among these samples, with its place and its name."""
+        kind = DamagedSample if isinstance(error, DamagedSample) else DataError
+        return kind(f"{self.describe([ids[error.index]])}: {error}{_of_rank(self.rank)}")
+
+    def note(self, ids: np.ndarray, meter: Meter) -> None:
+        """These records, ascending, will be read again, so remember what their files are like now."""
+        for span, entry, _ in self.runs(ids):
+            self.attempt(meter, "read", ids[span], partial(self.check_unchanged, entry))
 
     def skip(self, sample: int, error: ReaderError) -> None:
         """Note a damaged sample, or raise its error if it cannot be forgiven."""
@@ -117,7 +131,7 @@ class Files:
                 span = slice(first, min(first + step, stop))
                 yield span, int(entries[first]), rows[span]
 
-    def read_arrays(self, source: ArraySource, ids: np.ndarray, out: Columns, meter: Meter) -> None:
+    def read_arrays(self, source: ArraySource, ids: np.ndarray, out: Outputs, meter: Meter) -> None:
         """Read ascending, distinct samples. A skipped one's row is left as it is, or is None in a list."""
         for span, entry, rows in self.runs(ids):
             at = span.start
@@ -129,10 +143,10 @@ class Files:
                 at, rows = at + count, rows[count:]
 
     def _read_run(
-        self, source: ArraySource, ids: np.ndarray, entry: int, rows: np.ndarray, out: Columns, at: int, meter: Meter
+        self, source: ArraySource, ids: np.ndarray, entry: int, rows: np.ndarray, out: Outputs, at: int, meter: Meter
     ) -> None:
         span = slice(at, at + len(ids))
-        part: Columns = {name: [] if isinstance(column, list) else column[span] for name, column in out.items()}
+        part: Outputs = {name: [] if isinstance(column, list) else column[span] for name, column in out.items()}
 
         def read() -> None:
             source.read(self.catalog, entry, rows, part)

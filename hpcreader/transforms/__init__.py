@@ -1,7 +1,6 @@
-"""Each transform once: it draws parameters, which pixels, frames and boxes share."""
+"""Each transform once: from draws and shapes it works out a plan for a whole column, which the kernels carry out."""
 
-from hpcreader.transforms.batch import apply_affine, copy_into
+from hpcreader.transforms.bound import BoundPipeline
 from hpcreader.transforms.pipeline import Pipeline
-from hpcreader.transforms.plan import Plan
 
-__all__ = ["Pipeline", "Plan", "apply_affine", "copy_into"]
+__all__ = ["BoundPipeline", "Pipeline"]

@@ -1,15 +1,15 @@
 """What a transform provides. Its attributes are its arguments, as the config writes them."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pydantic
 
 from hpcreader.config.model import Section
-from hpcreader.core.errors import ConfigError
 from hpcreader.core.fields import Field, Fields, Sample
+from hpcreader.kernels.plan import Each
+from hpcreader.transforms.samples import Samples
 from hpcreader.transforms.targets import Targets, Values
 
 MAX_LENGTH = 32768
@@ -47,7 +47,7 @@ class Arguments(Section):
 
 
 class Transform(Arguments):
-    """A pure function of a sample and its draws. It never writes to its input, and may return views of it."""
+    """A pure function of a sample and its draws."""
 
     fields: Annotated[Names, pydantic.Field(min_length=1)] | None = None
 
@@ -74,57 +74,30 @@ class Transform(Arguments):
     def output_values(self, values: Values) -> Values:
         return values
 
-    def rows_read(self, height: int, width: int, draws: np.ndarray) -> int:
-        """How many rows from the top of an image the result depends on."""
-        return height
+
+class ColumnTransform(Transform):
+    """Plans the work on many samples at once, with no Python for each."""
+
+    #: Whether the plan depends on values of the samples, and not only on their shapes.
+    reads_values: ClassVar[bool] = False
+
+    @abstractmethod
+    def plan(self, samples: Samples, on: Targets, draws: np.ndarray) -> Samples:
+        """`draws` has a row for each number and a column for each sample. Raises `UnsuitableSample`."""
+
+
+class SampleTransform(Transform):
+    """Python that runs for each sample, on the rank that gets it."""
 
     @abstractmethod
     def apply(self, sample: Sample, on: Targets, draws: np.ndarray) -> Sample:
-        """Raises `DataError` for a sample that it cannot work on."""
+        """The sample's arrays are its own. Raises `DataError` for a sample that it cannot work on."""
 
 
-class Spatial(Transform):
-    """Moves the pixels of all its fields alike, and the boxes with them."""
-
-    @property
-    def axes(self) -> int:
-        """How many of the last axes it works along."""
-        return 2
-
-    def output_size(self, size: tuple[int | None, ...]) -> tuple[int | None, ...]:
-        """The lengths of those axes afterwards. `None` is a length that varies."""
-        return size
-
-    def output(self, fields: Fields, on: Targets) -> Fields:
-        after = super().output(fields, on)
-        sizes = {name: fields[name].shape[-self.axes :] for name in on.names}
-        if any(len(set(lengths) - {None}) > 1 for lengths in zip(*sizes.values(), strict=True)):
-            raise ConfigError(f"fields that are transformed together must be of one size, but they are {sizes}")
-        return after
-
-    def output_field(self, name: str, field: Field) -> Field:
-        require_planes(name, field)
-        if len(field.shape) < self.axes or (self.axes == 3 and field.kind == "image"):
-            raise ConfigError(f'field "{name}" is {field}, which has no depth')
-        return replace(field, shape=(*field.shape[: -self.axes], *self.output_size(field.shape[-self.axes :])))
+def pick(draws: np.ndarray, count: Each) -> np.ndarray:
+    """For each draw one of 0 to count - 1, all equally likely."""
+    return np.minimum((draws * count).astype(np.int64), count - 1)
 
 
-def require_planes(name: str, field: Field) -> None:
-    """Refuse a field whose last two axes are not a height and a width."""
-    shape = field.shape
-    if len(shape) < 2:
-        raise ConfigError(f'field "{name}" is {field}, but a height and a width are needed: give the field a shape')
-    if len(shape) > 2 and shape[-1] in (1, 3, 4) and min(n or 5 for n in (shape[0], *shape[-3:-1])) > 4:
-        order = [len(shape) - 1, *range(len(shape) - 1)]
-        raise ConfigError(
-            f'field "{name}" is {field}, with its channels last: they must come first, as with `transpose: {order}`'
-        )
-
-
-def pick(draw: float, count: int) -> int:
-    """One of 0 to count - 1, all equally likely."""
-    return min(int(draw * count), count - 1)
-
-
-def between(draw: float, low: float, high: float) -> float:
-    return low + draw * (high - low)
+def between(draws: np.ndarray, low: Each, high: Each) -> np.ndarray:
+    return low + draws * (high - low)

@@ -1,35 +1,30 @@
-import pkgutil
 import traceback
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+import pydantic
 
-from hpcreader.core.errors import DataError, ReaderError
-from hpcreader.core.fields import Fields, Sample
-from hpcreader.transforms.base import Transform
-from hpcreader.transforms.batch import copy_into
+from hpcreader.core.errors import ConfigError, DataError, ReaderError, users_own
+from hpcreader.core.fields import Field, Fields, Sample, union
+from hpcreader.transforms.base import Names, SampleTransform
 from hpcreader.transforms.targets import Targets, Values
 
 
 def _resolve(function: Any) -> Any:
-    if not isinstance(function, str):
-        return function
     try:
-        return pkgutil.resolve_name(function)
-    except Exception as error:  # the user's module runs as it is imported
-        raise ValueError(
-            f'cannot import "{function}" ({type(error).__name__}: {error}): write module:function, '
-            "with the module on PYTHONPATH"
-        ) from error
+        return users_own(function) if isinstance(function, str) else function
+    except ConfigError as error:
+        raise ValueError(str(error)) from error
 
 
-class Call(Transform):
-    """Runs `function(sample, rng, **args)` on copies of the fields. Draws: two, which seed `rng`."""
+class Call(SampleTransform):
+    """Runs `function(sample, rng, **args)` on the fields. Draws: two, which seed `rng`."""
 
-    function: Annotated[Callable[..., Any], BeforeValidator(_resolve)]
-    args: dict[str, Any] = Field(default_factory=dict)
+    function: Annotated[Callable[..., Any], pydantic.BeforeValidator(_resolve)]
+    args: dict[str, Any] = pydantic.Field(default_factory=dict)
+    ragged: Names = ()  # fields whose shape varies so rarely that the samples tried at the start may not show it
 
     @property
     def draws(self) -> int:
@@ -42,7 +37,7 @@ class Call(Transform):
         given = on.names or tuple(sample)
         rng = np.random.Generator(np.random.PCG64([int(draw * 2**53) for draw in draws]))
         try:
-            result = self.function({name: _private(sample[name]) for name in given}, rng, **self.args)
+            result = self.function({name: sample[name] for name in given}, rng, **self.args)
         except ReaderError:
             raise
         except Exception as error:
@@ -54,11 +49,47 @@ class Call(Transform):
         return others | {name: _as_array(name, value) for name, value in result.items()}
 
 
-def _private(array: np.ndarray) -> np.ndarray:
-    """C-contiguous, so that the function sees the same array however the store holds it."""
-    copy = np.empty(np.shape(array), array.dtype)
-    copy_into(copy, array)
-    return copy
+@dataclass(frozen=True)
+class CallResult:
+    """What a `call` was seen to return for some samples, which then holds for all."""
+
+    fields: Fields
+    largest: dict[str, float]  # of each field of floats
+
+    @classmethod
+    def of(cls, call: Call, before: Fields, given: Sample, returned: Sample) -> "CallResult":
+        """`given` need only have the shapes of what the call got."""
+        fields = {}
+        for name, array in returned.items():
+            shape: list[int | None] = list(array.shape)
+            was = before[name] if name in before and len(before[name].shape) == array.ndim else None
+            for axis in range(array.ndim):
+                # A length that varies, and that the call has kept, varies still. So does the number of boxes.
+                kept = was and was.shape[axis] is None and given[name].shape[axis] == shape[axis]
+                counts_boxes = was and axis == 0 and was.kind in ("boxes", "per_box")
+                shape[axis] = None if kept or counts_boxes or name in call.ragged else shape[axis]
+            fields[name] = Field(array.dtype, tuple(shape), was.kind if was else "array")
+        floats = {name: array for name, array in returned.items() if array.dtype.kind == "f"}
+        return cls(fields, {name: float(np.fmax.reduce(array, None, initial=0)) for name, array in floats.items()})
+
+    def merged(self, other: "CallResult") -> "CallResult":
+        types = [
+            {name: f"{field.dtype} with {len(field.shape)} axes" for name, field in each.fields.items()}
+            for each in (self, other)
+        ]
+        if types[0] != types[1]:
+            raise DataError(
+                f"it must give every sample the same keys, each of one type, but gave {types[0]} and {types[1]}"
+            )
+        largest = {name: max(value, other.largest[name]) for name, value in self.largest.items()}
+        return CallResult(union(self.fields, other.fields), largest)
+
+    def values(self, before: Fields, known: dict[str, Values]) -> dict[str, Values]:
+        known = {name: Values.of(field) for name, field in before.items()} | known
+        return {
+            name: known.get(name, Values()).after_call(field, self.largest.get(name, 0))
+            for name, field in self.fields.items()
+        }
 
 
 def _as_array(name: str, value: Any) -> np.ndarray:
@@ -68,4 +99,4 @@ def _as_array(name: str, value: Any) -> np.ndarray:
         raise DataError(f'the function returned "{name}", which is not an array: {error}') from error
     if array.dtype.kind not in "biufc":
         raise DataError(f'the function returned "{name}" as {array.dtype}, but a batch holds only numbers')
-    return array
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

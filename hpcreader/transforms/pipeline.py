@@ -1,26 +1,28 @@
-"""A reader's transforms, from the config's words to a plan."""
+"""A reader's transforms, from the config's words to a bound pipeline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 import numpy as np
 from pydantic import ValidationError
 
-from hpcreader.config.model import TransformSpec
-from hpcreader.core.errors import ConfigError, unknown
+from hpcreader.config.model import Reader, TransformSpec
+from hpcreader.core.errors import ConfigError, UnsuitableSample, unknown
 from hpcreader.core.fields import Fields
-from hpcreader.transforms.affine import Affine, Coefficients
-from hpcreader.transforms.base import Transform
-from hpcreader.transforms.call import Call
-from hpcreader.transforms.plan import Plan, Step, bind
-from hpcreader.transforms.table import TRANSFORMS, transform_class
+from hpcreader.kernels.plan import Coefficients
+from hpcreader.transforms.base import ColumnTransform, Transform
+from hpcreader.transforms.bound import BoundPipeline, BoundTransform
+from hpcreader.transforms.call import Call, CallResult
+from hpcreader.transforms.table import transform_class
 from hpcreader.transforms.targets import Values
+from hpcreader.transforms.values.affine import Affine
 
 
 class Pipeline:
     """Checked transforms. Making one raises `ConfigError` with every fault of their names and arguments.
 
-    plan = Pipeline(reader.transforms).bind(fields)
-    sample = plan.apply(sample, draws)
+    bound = Pipeline(reader.transforms).bind(fields)
+    plans = bound.plan(plans, draws)
     """
 
     def __init__(self, specs: Sequence[TransformSpec]) -> None:
@@ -37,50 +39,56 @@ class Pipeline:
         self.draw_counts = [transform.draws for _, transform in self._transforms if transform.draws]
         self.random = bool(self.draw_counts)
 
-    def bind(self, fields: Fields) -> Plan:
-        """Raises `ConfigError` if a transform does not suit the fields that would reach it."""
-        steps: list[Step] = []
-        stages = [fields]  # the fields before each bound step, and after the last
+    def bind(self, fields: Fields, results: Sequence[CallResult] = ()) -> BoundPipeline:
+        """Raises `ConfigError` if a transform does not suit the fields that would reach it.
+
+        `results` has what each `call` was seen to return. Binding stops at the first for which it has nothing.
+        """
+        steps: list[BoundTransform] = []
         values: dict[str, Values] = {}
-        slots = iter(range(len(self.draw_counts)))
-        open_ended = False
+        slots, known = iter(range(len(self.draw_counts))), iter(results)
         for where, transform in self._transforms:
-            on = None
-            if not open_ended:
-                try:
-                    on, after = bind(transform, stages[-1], values)
-                except ConfigError as error:
-                    raise ConfigError(f"{where}: {error}") from None
-                stages.append(after)
-            steps.append(Step(transform, on, next(slots) if transform.draws else None, where))
-            open_ended |= isinstance(transform, Call)
+            try:
+                on = transform.targets(fields, values)
+                after: Fields | None = transform.output(fields, on)
+            except (ConfigError, UnsuitableSample) as error:
+                raise ConfigError(f"{where}: {error}") from None
+            if isinstance(transform, Call):
+                result = next(known, None)
+                after = result.fields if result else None
+                values = result.values(fields, values) if result else {}
+            else:
+                values.update(zip(on.names, map(transform.output_values, on.values), strict=True))
+            steps.append(BoundTransform(transform, on, next(slots) if transform.draws else None, where, fields, after))
+            if after is None:
+                break
+            fields = after
 
-        affine: dict[str, Coefficients] = {}
-        while not open_ended and steps and _fuse(steps[-1], stages[-2], affine):
-            del steps[-1], stages[-1]
-        fixed = 0
-        while fixed < len(steps) and _is_fixed(steps[fixed], stages[fixed + 1]):
-            fixed += 1
-        affine = {name: (np.array(s, np.float32), np.array(b, np.float32)) for name, (s, b) in affine.items()}
-        return Plan(tuple(steps), fixed, stages[-1], values, open_ended, affine)
+        coefficients: dict[str, Coefficients] = {}
+        while steps and _fuse(steps[-1], coefficients):
+            fields = steps.pop().before
+        owners = len(list(takewhile(lambda step: isinstance(step.transform, ColumnTransform), steps)))
+        fixed = len(list(takewhile(_is_fixed, steps[:owners])))
+        sent = steps[owners].before if steps[owners:] else fields
+        return BoundPipeline(tuple(steps), fixed, owners, sent, fields, coefficients)
 
 
-def _fuse(step: Step, fields: Fields, later: dict[str, Coefficients]) -> bool:
+def _fuse(step: BoundTransform, later: dict[str, Coefficients]) -> bool:
     """Fold the step into the scale and bias that follow it, if it can be."""
     transform, on = step.transform, step.on
-    if not (isinstance(transform, Affine) and on and transform.fits_every_sample(fields, on)):
+    if not (isinstance(transform, Affine) and transform.fits_every_sample(step.before, on)):
         return False
     for name, values in zip(on.names, on.values, strict=True):
-        scale, bias = transform.coefficients(len(fields[name].shape), values)
+        scale, bias = transform.coefficients(len(step.before[name].shape), values)
         later_scale, later_bias = later.get(name, (1.0, 0.0))
         later[name] = (scale * later_scale, bias * later_scale + later_bias)
     return True
 
 
-def _is_fixed(step: Step, after: Fields) -> bool:
-    if step.slot is not None or step.on is None or not step.transform.framewise:
-        return False
-    return all(after[name].dtype == np.uint8 for name in step.on.names)
+def _is_fixed(step: BoundTransform) -> bool:
+    assert step.after
+    keeps_bytes = all(step.after[name].dtype == np.uint8 for name in step.on.names)
+    return step.slot is None and step.transform.framewise and keeps_bytes
 
 
 def _where(spec: TransformSpec, text: str) -> str:
@@ -88,9 +96,10 @@ def _where(spec: TransformSpec, text: str) -> str:
 
 
 def _parse(spec: TransformSpec) -> Transform:
-    if spec.name not in TRANSFORMS:
-        raise ConfigError(_where(spec, unknown("transform", spec.name, TRANSFORMS)))
-    model = transform_class(spec.name)
+    try:
+        model = transform_class(spec.name)
+    except ConfigError as error:
+        raise ConfigError(_where(spec, str(error))) from None
     try:
         return model.model_validate(spec.args)
     except ValidationError as error:
@@ -106,3 +115,17 @@ def _parse(spec: TransformSpec) -> Transform:
             elif fault["type"] != "too_short" or not fault["input"]:  # a list is also "short" if its items are wrong
                 faults.append(f"{key} is {fault['input']!r}: {fault['msg'].lower()}")
         raise ConfigError("\n".join(_where(spec, f"{spec.name}: {fault}") for fault in faults)) from None
+
+
+def pipelines_of(reader: Reader, roles: Iterable[str]) -> dict[str, Pipeline]:
+    main = Pipeline(reader.transforms)
+    if reader.validation_transforms is not None:
+        held_out = Pipeline(reader.validation_transforms)
+    elif main.random and set(roles) != {reader.role}:
+        raise ConfigError(
+            f"{reader.where}: the transforms are random, so the validation split cannot inherit them: "
+            'give "validation_transforms" ([] for none)'
+        )
+    else:
+        held_out = main
+    return {role: main if role == reader.role else held_out for role in roles}

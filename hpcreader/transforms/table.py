@@ -2,37 +2,46 @@
 
 import pkgutil
 
-from hpcreader.transforms.base import Transform
+from hpcreader.core.errors import ConfigError, unknown, users_own
+from hpcreader.transforms.base import SampleTransform, Transform
 
 TRANSFORMS = {
-    "adjust_brightness": "adjust:AdjustBrightness",
-    "adjust_contrast": "adjust:AdjustContrast",
-    "adjust_saturation": "adjust:AdjustSaturation",
-    "bgr": "bgr:Bgr",
+    "adjust_brightness": "colour.adjust:AdjustBrightness",
+    "adjust_contrast": "colour.adjust:AdjustContrast",
+    "adjust_saturation": "colour.adjust:AdjustSaturation",
+    "bgr": "colour.bgr:Bgr",
     "call": "call:Call",
-    "center_crop": "center_crop:CenterCrop",
-    "color_jitter": "color_jitter:ColorJitter",
-    "colorize": "colorize:Colorize",
-    "cutout": "cutout:Cutout",
-    "grayscale": "grayscale:Grayscale",
-    "horizontal_flip": "flip:HorizontalFlip",
-    "vertical_flip": "flip:VerticalFlip",
-    "depth_flip": "flip:DepthFlip",
-    "normalize": "normalize:Normalize",
-    "pad": "pad:Pad",
-    "random_affine": "random_affine:RandomAffine",
-    "random_crop": "random_crop:RandomCrop",
-    "random_resized_crop": "random_resized_crop:RandomResizedCrop",
-    "random_resized_crop_with_fixed_aspect_ratio": "fixed_aspect_crop:FixedAspectCrop",
-    "resize": "resize:Resize",
-    "resized_center_crop": "resized_center_crop:ResizedCenterCrop",
-    "sample_normalize": "sample_normalize:SampleNormalize",
-    "scale": "scale:Scale",
-    "ssd_crop": "ssd_crop:SsdCrop",
-    "ssd_expand": "ssd_expand:SsdExpand",
-    "subtract_mean": "subtract_mean:SubtractMean",
+    "center_crop": "geometry.center_crop:CenterCrop",
+    "color_jitter": "colour.color_jitter:ColorJitter",
+    "colorize": "colour.colorize:Colorize",
+    "cutout": "geometry.cutout:Cutout",
+    "grayscale": "colour.grayscale:Grayscale",
+    "horizontal_flip": "geometry.flip:HorizontalFlip",
+    "vertical_flip": "geometry.flip:VerticalFlip",
+    "depth_flip": "geometry.flip:DepthFlip",
+    "normalize": "values.normalize:Normalize",
+    "pad": "geometry.pad:Pad",
+    "random_affine": "geometry.random_affine:RandomAffine",
+    "random_crop": "geometry.random_crop:RandomCrop",
+    "random_resized_crop": "geometry.random_resized_crop:RandomResizedCrop",
+    "random_resized_crop_with_fixed_aspect_ratio": "geometry.fixed_aspect_crop:FixedAspectCrop",
+    "resize": "geometry.resize:Resize",
+    "resized_center_crop": "geometry.resized_center_crop:ResizedCenterCrop",
+    "sample_normalize": "values.sample_normalize:SampleNormalize",
+    "scale": "values.scale:Scale",
+    "ssd_crop": "geometry.ssd_crop:SsdCrop",
+    "ssd_expand": "geometry.ssd_expand:SsdExpand",
+    "subtract_mean": "values.subtract_mean:SubtractMean",
 }
 
 
 def transform_class(name: str) -> type[Transform]:
-    return pkgutil.resolve_name(f"{__package__}.{TRANSFORMS[name]}")
+    """Of a built-in name, or of the user's own `package.module:Class`."""
+    if name in TRANSFORMS:
+        return pkgutil.resolve_name(f"{__package__}.{TRANSFORMS[name]}")
+    if ":" not in name:
+        raise ConfigError(unknown("transform", name, TRANSFORMS))
+    found = users_own(name)
+    if not (isinstance(found, type) and issubclass(found, SampleTransform)):
+        raise ConfigError(f'"{name}" is no subclass of hpcreader.extend.Transform: a plain function goes in a `call`')
+    return found

@@ -43,14 +43,14 @@ def read_in_each_way(config, ways):
     from mpi4py import MPI
 
     from hpcreader.comm import messages
+    from hpcreader.exchange import reply
     from hpcreader.feed import prefetch
-    from hpcreader.store import bundle
 
     prefetch.FETCH_BYTES = 150  # several windows an epoch
     world, results = MPI.COMM_WORLD, []
     for ranks, store in ways:
         messages.LARGEST_PIECE = store.pop("piece", 2**30)
-        bundle.BULKY = store.pop("bulky", 2**19)
+        reply.BULKY = store.pop("bulky", 2**19)
         comm = world.Split(world.rank < ranks)
         results.append(read_everything(config, comm, **store) if world.rank < ranks else None)
     return results

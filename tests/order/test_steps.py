@@ -66,7 +66,7 @@ def test_windows_give_each_rank_its_share_less_the_holes(steps, damaged, window,
     digest = 0
     for rank in range(steps.ranks):
         planner, got, sizes, own = Planner(order, steps, rank, np.array(skipped, np.int64)), [], [], 0
-        for run in takewhile(lambda run: run.epoch == 3, planner.windows(3, 0, window)):
+        for run in takewhile(lambda run: run.epoch == 3, planner.fetches(3, 0, window)):
             valid = [True] * len(run.ids) if run.valid is None else run.valid.tolist()
             for first, last, _, size, term in run.steps:
                 got.append(list(zip(run.ids.tolist(), valid, strict=True))[first:last])

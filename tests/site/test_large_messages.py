@@ -1,5 +1,7 @@
 """More than 2 GiB at once, on a library whose counts are 32 bits wide."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import psutil
 import pytest
@@ -11,7 +13,9 @@ from hpcreader.core.buffers import BufferPool
 from hpcreader.core.fields import Field
 from hpcreader.core.meter import Meter
 from hpcreader.exchange.allgather import Allgather
+from hpcreader.exchange.base import Request
 from hpcreader.exchange.direct import Direct
+from hpcreader.kernels.buffer import BatchBuffer
 from hpcreader.watchdog.watchdog import Watchdog
 
 SIZE = 2**31 + 12_345
@@ -29,18 +33,19 @@ def intact(array):
 
 
 class OneSample:
-    """Held by node 0. Through `open`, each prefetched window would hold several more copies."""
+    """Held by node 0. Through `open`, each fetch would hold several more copies."""
 
-    role, meter = "train", Meter()
+    role, meter, stage = "train", Meter(), "copy"
+    store = SimpleNamespace(owners=np.zeros_like, workers=None)
 
     def __init__(self):
         self.fields = {"data": Field(dtype=np.dtype(np.uint8), shape=(SIZE,))}
 
-    def owners(self, ids):
-        return np.zeros(len(ids), np.int64)
+    def parts(self, epoch, ids):
+        return None
 
-    def fill(self, epoch, ids, bundle, rows):
-        for sample in bundle.columns["data"]:
+    def fill(self, buffer, parts):
+        for sample in buffer.columns["data"]:
             sample[:] = 0  # the pool's memory may have been used
             mark(sample)
 
@@ -56,7 +61,8 @@ def cross():
     watchdog = Watchdog(cluster, 200)
     for exchange in (Direct([OneSample()], cluster, watchdog), Allgather([OneSample()], cluster, watchdog)):
         ids = np.zeros(cluster.rank, np.int64)
-        arrived[exchange.name] = list(map(intact, exchange.request(0, 0, 0, ids, BufferPool()).result()["data"]))
+        request = Request(0, 0, 0, ids, {0: ids} if len(ids) else {}, BatchBuffer({}, 0, BufferPool()))
+        arrived[exchange.name] = [intact(part.columns["data"][0]) for part in exchange.request(request).result()]
         exchange.finish()
         cluster.barrier()
         exchange.close()

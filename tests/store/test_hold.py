@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import hpcreader
-from hpcreader.job.datasets import media
+from hpcreader.store import filling
 
 CROP = {"random_crop": {"height": 16, "width": 16}}
 PIPELINES = {"crop": [CROP], "resize first": [{"resize": {"size": 100}}, CROP, {"horizontal_flip": {"p": 0.5}}]}
@@ -47,7 +47,7 @@ def test_every_form_gives_the_same_batches(reader, transforms, tmp_path, capsys)
 
 
 def test_a_low_estimate_pushes_nothing_out_of_memory(reader, tmp_path, monkeypatch):
-    monkeypatch.setattr(media, "PROBES", 1)
+    monkeypatch.setattr(filling, "PROBES", 1)
     Image.effect_noise((40, 40), 90).convert("RGB").save(tmp_path / "0.jpg", quality=100)  # the one that is probed
     reader |= {"transforms": [CROP]}
     batches, stats = read(reader, max_mem="400KiB")
@@ -59,6 +59,6 @@ def test_max_mem_is_for_all_roles_together(reader, tmp_path):
     readers = [reader, reader | {"role": "test"}, made.hdf5_rows(tmp_path, width=500) | {"role": "rows"}]
     with hpcreader.open(made.config(*readers, data_store={"max_mem": "2MiB"})) as data:
         stores = [data[role].stats()["store"] for role in data]
-    assert [store.get("hold") for store in stores] == ["decoded", "encoded", None]
+    assert [store.get("hold") for store in stores] == ["decoded", "partly decoded", None]
     assert sum(store["memory"] for store in stores) <= 2 * 2**20
     assert not any(store["not_held"] for store in stores)

@@ -70,9 +70,9 @@ def test_a_split_reads_its_file_once(tmp_path):
 
 def read_in_open(config):
     from hpcreader.formats.arrays import zipped
-    from hpcreader.job.datasets import arrays
+    from hpcreader.store import filling
 
-    arrays.EXTENT_BYTES, zipped.AT_ONCE, zipped.BLOCK = 2**16, 0, 2**14  # so that small files act as large ones
+    filling.EXTENT_BYTES, zipped.AT_ONCE, zipped.BLOCK = 2**16, 0, 2**14  # so that small files act as large ones
     hpcreader.open(config).close()  # imports read files too
     before = bytes_read()
     with hpcreader.open(config) as data:

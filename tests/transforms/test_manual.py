@@ -21,18 +21,19 @@ def first_batch(*transforms):
         return next(iter(data["train"]))["data"]
 
 
-def test_a_transform_is_one_file_and_one_line(monkeypatch):
-    file, line = re.findall(r"```python\n(.*?)```", PAGE.partition("## Adding a transform")[2], re.DOTALL)
-    module = types.ModuleType("hpcreader.transforms.random_invert")
+def test_a_transform_lives_in_the_users_own_package(monkeypatch):
+    (file,) = re.findall(r"```python\n(.*?)```", PAGE.partition("## A transform of your own")[2], re.DOTALL)
+    module = types.ModuleType("mypackage.invert")
     exec(file, vars(module))
     monkeypatch.setitem(sys.modules, module.__name__, module)
-    monkeypatch.setitem(TRANSFORMS, *eval(f"{{{line}}}").popitem())
+    monkeypatch.setitem(sys.modules, "mypackage", types.ModuleType("mypackage"))
+    name = "mypackage.invert:RandomInvert"
 
-    plain, mixed = first_batch(), first_batch("random_invert")
+    plain, mixed = first_batch(), first_batch(name)
     inverted = (mixed == 255 - plain).flatten(1).all(1)
     assert 0 < inverted.sum() < len(plain) and torch.equal(mixed[~inverted], plain[~inverted])
-    with pytest.raises(hpcreader.ConfigError, match=r"random_invert: .*uint8 is needed"):
-        first_batch("sample_normalize", "random_invert")
+    with pytest.raises(hpcreader.ConfigError, match=r"RandomInvert: .*uint8 is needed"):
+        first_batch("sample_normalize", name)
 
 
 def test_every_transform_and_argument_is_named():
@@ -40,3 +41,9 @@ def test_every_transform_and_argument_is_named():
     names = {*TRANSFORMS, *(argument for name in TRANSFORMS for argument in transform_class(name).model_fields)}
     alike = {f"{end}_{what}_factor" for end in ("min", "max") for what in ("contrast", "saturation", "hue")}
     assert names - words == alike
+
+
+@pytest.mark.parametrize(("name", "words"), [("os:getcwd", "goes in a `call`"), ("nowhere:Nothing", "cannot import")])
+def test_a_name_that_is_no_transform_is_explained(name, words):
+    with pytest.raises(hpcreader.ConfigError, match=words):
+        first_batch(name)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from transform_tools import fields_of, pipeline, run
+from transform_tools import fields_of, pipeline, planned, run
 
 from hpcreader.config import load_config
 from hpcreader.core.errors import ConfigError, DataError
@@ -51,7 +51,7 @@ def test_npy_relative_to_the_config(tmp_path, mean):
     reader = "{name: image, sample_list: a.txt, transforms: [subtract_mean: {mean_file: my mean.npy}]}"
     (tmp_path / "c.yaml").write_text(f"mini_batch_size: 1\nreader: [{reader}]")
     transforms = load_config(tmp_path / "c.yaml").reader[0].transforms
-    _, bias = Pipeline(transforms).bind(fields_of({"data": IMAGE})).affine["data"]
+    _, bias = Pipeline(transforms).bind(fields_of({"data": IMAGE})).coefficients["data"]
     np.testing.assert_array_equal(IMAGE + bias, IMAGE - (mean[:, None, None] if mean.ndim == 1 else mean.squeeze()))
 
 
@@ -64,7 +64,7 @@ def test_caffes_order_crops_the_mean_with_the_image(tmp_path):
         run(IMAGE, crop, subtract)
     ragged = pipeline(subtract).bind({"data": Field(IMAGE.dtype, (3, None, None), "image")})
     with pytest.raises(DataError, match=r"c.yaml:1: subtract_mean: the mean is \(3, 5, 6\)"):
-        ragged.apply({"data": IMAGE[:, 1:]}, [])
+        planned(ragged, [{"data": IMAGE[:, 1:]}], [])
 
 
 def test_bad_mean_files_are_named(tmp_path):
@@ -101,13 +101,7 @@ def test_values_that_are_not_pixels_are_normalized_as_they_are():
 
 def test_pixels_whose_type_does_not_tell_their_scale_need_max_value():
     unit = {"means": 0.5, "stddevs": 0.25}
-    to_float = ("call", {"function": lambda sample, rng: {"data": sample["data"].astype("float32")}})
-    for array, before in (
-        (IMAGE.astype(np.int16), []),
-        (IMAGE, [to_float]),
-        (IMAGE, [to_float, "bgr", to_float, "bgr"]),
-    ):
-        with pytest.raises(ConfigError, match="state `max_value`"):
-            run(array, *before, ("normalize", unit))
-        ours = run(array, *before, ("normalize", unit | {"max_value": 255}))
-        np.testing.assert_allclose(ours, (IMAGE / 255 - 0.5) / 0.25, atol=1e-6)
+    with pytest.raises(ConfigError, match="state `max_value`"):
+        run(IMAGE.astype(np.int16), ("normalize", unit))
+    ours = run(IMAGE.astype(np.int16), ("normalize", unit | {"max_value": 255}))
+    np.testing.assert_allclose(ours, (IMAGE / 255 - 0.5) / 0.25, atol=1e-6)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from transform_tools import pipeline, run
+from transform_tools import pipeline, planned, run
 
 from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.core.fields import Field
@@ -59,10 +59,12 @@ def test_fields_that_do_not_suit_are_refused(fields, step, words):
 
 def test_a_small_image_names_the_step():
     with pytest.raises(DataError, match=r"c.yaml:1: random_crop: a crop of \(8, 8\) does not fit in \(7, 9\)"):
-        pipeline(("random_crop", SIZE)).bind(IMAGES).apply({"data": np.zeros((3, 7, 9), np.uint8)}, [np.zeros(2)])
+        planned(
+            pipeline(("random_crop", SIZE)).bind(IMAGES), [{"data": np.zeros((3, 7, 9), np.uint8)}], [np.zeros((1, 2))]
+        )
 
 
-def test_a_plan_has_fixed_random_and_affine_parts(photo):
+def test_a_pipeline_has_fixed_random_and_affine_parts():
     steps = [
         ("resize", {"size": 20}),
         "bgr",
@@ -74,17 +76,10 @@ def test_a_plan_has_fixed_random_and_affine_parts(photo):
     line = pipeline(*steps)
     plan = line.bind(IMAGES)
     assert (line.random, line.draw_counts) == (True, [2, 1])
-    assert (len(plan.steps), plan.fixed_steps, plan.open_ended) == (4, 2, False)
+    assert (len(plan.steps), plan.fixed_steps, plan.complete) == (4, 2, True)
     assert plan.fields == IMAGES | {"data": Field(UINT8, (3, 8, 8), "image")}
-    assert [(part.dtype, part.item()) for part in plan.affine["data"]] == [
-        (np.float32, np.float32(8 / 255)),
-        (np.float32, -4),
-    ]
+    assert [part.item() for part in plan.coefficients["data"]] == [8 / 255, -4]
     assert plan.steps[:2] == pipeline(*steps[:2]).bind(IMAGES).steps != pipeline(*steps[1:3]).bind(IMAGES).steps
-
-    draws = [np.array([0.3, 0.6]), np.array([0.1])]
-    whole = plan.apply({"data": photo}, draws)["data"]
-    np.testing.assert_array_equal(plan.apply(plan.apply({"data": photo}, [], stop=2), draws, start=2)["data"], whole)
 
 
 def test_only_an_affine_part_leaves_no_steps():
@@ -97,48 +92,71 @@ def test_steps_that_span_frames_or_leave_uint8_are_not_fixed(step):
     assert pipeline("bgr", step, "bgr").bind({"data": Field(UINT8, (3, 4, 9, 9), "clip")}).fixed_steps == 1
 
 
-def add_noise(sample, rng, amount):
-    sample["data"] //= 2
-    return {"data": sample["data"] / 255, "noise": rng.random() * amount}
+@pytest.mark.parametrize("mask", [(16, 16), (1, 16, 16), (16, 16, 1), (4, 16, 16), (3, 32, 32), (8, 8)])
+@pytest.mark.parametrize("step", ["horizontal_flip", ("random_crop", SIZE), ("resize", SIZE), ("pad", {"pad": 1})])
+def test_a_field_that_covers_the_same_pixels_is_never_left_behind_unasked(mask, step):
+    fields = {"data": Field(UINT8, (3, 16, 16)), "mask": Field(UINT8, mask)}
+    with pytest.raises(ConfigError, match=r"fields: \[data, mask\]"):
+        pipeline(step).bind(fields)
+    name, args = (step, {}) if isinstance(step, str) else step
+    assert pipeline((name, args | {"fields": "data"})).bind(fields).fields["mask"] == fields["mask"]
 
 
-def test_call_gets_copies_and_a_keyed_generator(photo):
-    steps = [
-        ("call", {"function": add_noise, "args": {"amount": 5}}),
-        NORMALIZE,
-        ("center_crop", {"height": 141, "width": 2}),
-    ]
-    first, again, other = (run({"data": photo}, *steps, seed=seed) for seed in (1, 1, 2))
-    assert first["noise"] == again["noise"] != other["noise"]
-    np.testing.assert_allclose(first["data"], (photo[..., 99:101] // 2 / 255 - 0.5) / 0.25, atol=1e-6)
-    plan = pipeline(*steps).bind(IMAGES)
-    assert (plan.open_ended, plan.affine, plan.fixed_steps) == (True, {}, 0)
-
-
-def test_call_with_fields_sees_only_those(photo):
-    step = ("call", {"function": lambda sample, rng: {"label": len(sample)}, "fields": ["label"]})
-    result = run({"data": photo, "label": np.array(7)}, step, NORMALIZE)
-    assert result["label"] == 1
-    np.testing.assert_array_equal(result["data"], run(photo, NORMALIZE))
+def test_fields_that_are_no_maps_of_the_pixels_stay_as_they_are():
+    others = {"pose": Field(UINT8, (4, 4)), "points": Field(UINT8, (None, 2)), "classes": Field(UINT8, (16,))}
+    assert pipeline("horizontal_flip").bind({"data": Field(UINT8, (3, 16, 16))} | others).steps
+    with pytest.raises(ConfigError, match="cover the pixels"):
+        pipeline("horizontal_flip").bind(IMAGES | {"mask": Field(UINT8, (None, None))})
 
 
 @pytest.mark.parametrize(
-    ("function", "words"),
-    [
-        (lambda sample, rng: 1 / 0, r"ZeroDivisionError: .*test_pipeline.py:\d+"),
-        (lambda sample, rng: None, "returned NoneType"),
-        (lambda sample, rng: {"data": "text"}, "only numbers"),
-        ("os:getcwd", "TypeError"),
-    ],
+    "shape", [(64, 64, 13), (768, 1152, 16), (145, 145, 200), (8, 64, 64, 13), (2, 64, 64, 3), (None, None, 13)]
 )
-def test_a_failing_call_is_explained(photo, function, words):
-    with pytest.raises(DataError, match=f"c.yaml:1: call: .*{words}"):
-        run(photo, ("call", {"function": function}))
+def test_a_shape_that_suggests_channels_last_needs_a_word(shape):
+    with pytest.raises(ConfigError, match="channels: first"):
+        pipeline("horizontal_flip").bind({"data": Field(UINT8, shape)})
+    assert (
+        pipeline(("horizontal_flip", {"channels": "first"}), "vertical_flip").bind({"data": Field(UINT8, shape)}).steps
+    )
 
 
-def test_steps_after_each_call_follow_what_it_returned(photo):
-    keep = ("call", {"function": lambda sample, rng: sample})
-    to_unit = ("call", {"function": lambda sample, rng: {"data": sample["data"] / 255}})
-    np.testing.assert_allclose(run(photo, keep, "bgr", to_unit, NORMALIZE), run(photo, "bgr", NORMALIZE), atol=1e-6)
-    with pytest.raises(ConfigError, match=r"c.yaml:2: horizontal_flip: .*channels last"):
-        run(photo, ("call", {"function": lambda sample, rng: {"data": sample["data"].T}}), "horizontal_flip")
+@pytest.mark.parametrize(
+    "shape", [(13, 64, 64), (73, 721, 1440), (256, 64, 64), (64, 64, 64), (4, 240, 240, 155), (13, None, None), (9, 5)]
+)
+def test_usual_shapes_need_none(shape):
+    assert pipeline("horizontal_flip").bind({"data": Field(UINT8, shape)}).steps
+
+
+@pytest.mark.parametrize(
+    "step", ["sample_normalize", ("sample_normalize", {"per_channel": True}), ("adjust_contrast", {"factor": 2})]
+)
+@pytest.mark.parametrize("missing", [np.nan, np.inf])
+def test_a_missing_cell_spoils_no_other(step, missing):
+    image = np.random.default_rng(0).random((1, 9, 9), np.float32)
+    rest = image.reshape(1, 1, -1)[..., 1:].copy()
+    image[0, 0, 0] = missing
+    ours = run(image, step)
+    np.testing.assert_equal(ours[0, 0, 0], missing)
+    np.testing.assert_allclose(ours.ravel()[1:], run(rest, step).ravel(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int64", "int32"])
+def test_wide_types_keep_their_precision(dtype):
+    image = np.full((1, 8, 8), 10**9 + 1, dtype)
+    turn = ("random_affine", {"rotate_max": 30, "interpolation": "bilinear", "border": "replicate"})
+    for step in (
+        ("resize", {"size": 5}),
+        ("resize", {"size": 5, "antialias": False}),
+        turn,
+        ("adjust_contrast", {"factor": 1}),
+    ):
+        np.testing.assert_allclose(run(image, step), 10**9 + 1, rtol=0, atol=1e-4)
+    np.testing.assert_array_equal(run(image, ("subtract_mean", {"means": 10**9})), 1)
+
+
+def test_random_crop_pads_what_is_too_small_even_in_depth():
+    volume = np.arange(1, 2 * 3 * 9 + 1, dtype=np.int16).reshape(1, 2, 3, 9)
+    ours = run(
+        volume, ("random_crop", {"depth": 5, "height": 3, "width": 4, "pad": -7}), draws=[[0.9, 0.9, 0.9]], kind="array"
+    )
+    np.testing.assert_array_equal(ours, np.pad(volume[..., 5:], [(0, 0), (1, 2), (0, 0), (0, 0)], constant_values=-7))

@@ -9,7 +9,7 @@ from torchvision.transforms import InterpolationMode, RandomResizedCrop
 from torchvision.transforms.v2 import functional as tv
 from transform_tools import run
 
-from hpcreader.transforms.random_resized_crop import RandomResizedCrop as OurCrop
+from hpcreader.transforms.geometry.random_resized_crop import RandomResizedCrop as OurCrop
 
 IMAGENET = {"means": [0.485, 0.456, 0.406], "stddevs": [0.229, 0.224, 0.225]}
 
@@ -86,7 +86,7 @@ def test_affine_agrees_with_torchvision(photo, interpolation):
 def test_crops_are_distributed_as_torchvisions(shape):
     torch.manual_seed(0)
     crop, image = OurCrop(height=1, width=1), torch.empty(1, *shape)
-    ours = np.array([crop.place(*shape, d) for d in np.random.default_rng(0).random((3000, crop.draws))]).reshape(-1, 4)
+    ours = np.reshape(crop.place(*shape, np.random.default_rng(0).random((3000, crop.draws)).T), (4, -1)).T
     theirs = np.array([RandomResizedCrop.get_params(image, (0.08, 1), (3 / 4, 4 / 3)) for _ in range(3000)])
     assert ks_2samp(ours, theirs, method="asymp").pvalue.min() > 0.001
 

@@ -10,9 +10,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transform_tools import fields_of, pipeline, run
+from transform_tools import fields_of, pipeline, run, run_many
 
 from hpcreader.core.errors import ConfigError
+from hpcreader.core.fields import Field
 
 SIZE = {"height": 9, "width": 12}
 ZOOM = {"height": 14, "width": 14, "crop_height": 9, "crop_width": 12}
@@ -79,8 +80,10 @@ def test_threads_change_nothing(photo):
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="counts threads in /proc")
 def test_no_library_starts_threads_and_torch_stays_out():
+    for step in MOVES + OTHERS:  # compiling imports much more
+        run(np.zeros((3, 90, 90), np.uint8), step, ("resize", {"size": 100, "antialias": False}))
     script = f"""
-import os, sys, numpy as np, cv2
+import os, sys, numpy as np
 from transform_tools import run
 before = len(os.listdir("/proc/self/task"))
 for step in {MOVES + OTHERS}:
@@ -153,9 +156,33 @@ def test_arrays_of_any_type_resize(dtype, shape):
 
 
 @given(st.sampled_from([*MOVES, *OTHERS, *[("random_crop", SIZE), ("random_resized_crop", SIZE)] * 8]), seeds)
-def test_rows_that_are_said_to_be_unread_do_not_matter(step, seed):
+def test_pixels_that_are_said_to_be_unread_do_not_matter(step, seed):
     image, line = noise(3, 30, 20), pipeline(step)
-    draws = [np.random.default_rng(seed).random(count) for count in line.draw_counts]
-    spoilt = image.copy()
-    spoilt[:, line.bind(fields_of({"data": image})).rows_read(draws, 30, 20) :] ^= 128
-    np.testing.assert_array_equal(run(spoilt, step, draws=draws), run(image, step, draws=draws))
+    draws = [np.random.default_rng(seed).random((1, count)) for count in line.draw_counts]
+    boxes = line.bind(fields_of({"data": image})).boxes_read({"data": np.array([image.shape])}, draws)
+    read = tuple(map(slice, *boxes["data"][..., 0])) if boxes else ...
+    spoilt = image ^ 128
+    spoilt[read] = image[read]
+    np.testing.assert_array_equal(run(spoilt, step, seed=seed), run(image, step, seed=seed))
+
+
+@given(chains, st.lists(st.tuples(lengths, lengths), min_size=2, max_size=5), seeds)
+def test_samples_that_are_planned_together_come_out_as_they_do_alone(steps, sizes, seed):
+    rng, line = np.random.default_rng(seed), pipeline(*steps)
+    corners = [np.sort(rng.random((k, 2, 2)), axis=1).reshape(-1, 4) * (size[::-1] * 2) for k, size in enumerate(sizes)]
+    samples = [{"data": noise(3, *size), "boxes": np.float32(each)} for size, each in zip(sizes, corners, strict=True)]
+    bound = line.bind(fields_of(samples[0]) | {"data": Field(np.dtype(np.uint8), (3, None, None), "image")})
+    draws = [rng.random((len(sizes), count)) for count in line.draw_counts]
+    alone = [run_many(bound, [sample], [each[k : k + 1] for each in draws])[0] for k, sample in enumerate(samples)]
+    np.testing.assert_equal(run_many(bound, samples, draws), alone)
+
+
+@given(chains, lengths, lengths, seeds)
+def test_folded_steps_give_what_they_give_one_after_another(steps, height, width, seed):
+    steps = [step for step in steps if step not in ("bgr", OTHERS[-1])]  # later steps must know of these
+    rng, image = np.random.default_rng(seed), noise(3, height, width)
+    draws = [[rng.random(count) for count in pipeline(step).draw_counts] for step in steps]
+    together = run(image, *steps, draws=[each for own in draws for each in own])
+    for step, own in zip(steps, draws, strict=True):
+        image = run(image, step, draws=own)
+    np.testing.assert_array_equal(together, image)

@@ -5,13 +5,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import ks_2samp
 from torchvision.ops import box_iou
+from transform_tools import run_many
 
 from hpcreader.config.model import TransformSpec
 from hpcreader.core.errors import ConfigError
 from hpcreader.formats.detection import DetectionSource
 from hpcreader.formats.image import ImageSource
 from hpcreader.transforms import Pipeline
-from hpcreader.transforms.ssd_crop import SsdCrop
+from hpcreader.transforms.geometry.ssd_crop import SsdCrop
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -35,9 +36,13 @@ def runner(fields=DetectionSource.fields, **transforms):
     def run(sample, seed=0, choices=None):
         rng = np.random.default_rng(seed)
         draws = [rng.choice(choices, n) if choices else rng.random(n) for n in pipeline.draw_counts]
-        return plan.apply(sample, draws)
+        return run_many(plan, [sample], [each[None] for each in draws])[0]
 
     return run
+
+
+def place(crop, height, width, boxes, draws):
+    return crop.place(np.array([[width], [height]]), boxes, np.zeros(len(boxes), int), draws[:, None])[:, 0]
 
 
 def extent(plane):
@@ -115,7 +120,7 @@ def ssd_window(rng, boxes):
 def test_windows_are_distributed_as_in_ssd():
     rng, crop, size = np.random.default_rng(0), SsdCrop(), np.array([4000, 3000] * 2)
     boxes = [[0.1, 0.1, 0.6, 0.7], [0.6, 0.5, 0.9, 0.8]]
-    ours = np.array([crop.place(3000, 4000, boxes * size, rng.random(crop.draws)) / size for _ in range(1000)])
+    ours = np.array([place(crop, 3000, 4000, boxes * size, rng.random(crop.draws)) / size for _ in range(1000)])
     theirs = np.array([ssd_window(rng, boxes) for _ in range(1000)]).round(9)
     for mix in (*np.eye(4), [-1, 0, 1, 0], [-1, 1, 1, -1]):
         assert ks_2samp(ours @ mix, theirs @ mix, method="asymp").pvalue > 0.005
@@ -125,7 +130,7 @@ def test_every_bound_of_a_sampler_holds():
     crop = SsdCrop(samplers=[{"min_jaccard_overlap": 0.3, "max_object_coverage": 0.8, "max_trials": 1000}])
     rng, box = np.random.default_rng(0), np.array([[20.0, 20, 80, 70]])
     for _ in range(50):
-        window = crop.place(96, 128, box, rng.random(crop.draws))
+        window = place(crop, 96, 128, box, rng.random(crop.draws))
         assert box_iou(torch.tensor(window[None]), torch.tensor(box)) >= 0.3
         assert np.prod(np.minimum(window, box[0])[2:] - np.maximum(window, box[0])[:2]) <= 0.8 * 60 * 50
 
@@ -172,7 +177,7 @@ def test_no_image_box_or_argument_gives_an_empty_or_oversized_crop(size, corners
     sample = runner(ssd_expand=expand)(painted(*size, boxes), seed, choices)
     transform, (_, height, width) = SsdCrop(**crop), sample["data"].shape
     draws = np.random.default_rng(seed).choice(choices or np.linspace(0, BELOW_ONE, 999), transform.draws)
-    left, top, right, bottom = transform.place(height, width, sample["boxes"].astype(float), draws)
+    left, top, right, bottom = place(transform, height, width, sample["boxes"].astype(float), draws)
     assert 0 <= left < right <= width and 0 <= top < bottom <= height
 
     after = runner(ssd_crop=crop)(sample, seed, choices)

@@ -9,7 +9,8 @@ from PIL import Image
 from hpcreader.cli.sheet.lettering import LINE_HEIGHT, write_text
 from hpcreader.cli.sheet.panels import Panel, find_panels
 from hpcreader.cli.sheet.tiles import MARKS, draw_boxes, draw_tile, value_range
-from hpcreader.core.fields import Columns, Fields
+from hpcreader.core.columns import Columns
+from hpcreader.core.fields import Fields
 
 MAX_SIDE = 4096
 _WIDTH = 2112  # a row takes no more cells past this

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hpcreader.core.columns import Columns
 from hpcreader.core.errors import ConfigError
-from hpcreader.core.fields import Columns, Field, Fields
+from hpcreader.core.fields import Field, Fields
 
 _FRAMES = 8
 _TILES = 20  # in a cell, over all fields

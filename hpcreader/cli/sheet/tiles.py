@@ -6,7 +6,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from hpcreader.cli.sheet.lettering import LINE_HEIGHT, font
-from hpcreader.core.fields import Columns, Fields
+from hpcreader.core.columns import Columns
+from hpcreader.core.fields import Fields
 
 MARKS = (
     ("NaN", "magenta", np.isnan),

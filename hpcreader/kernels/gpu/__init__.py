@@ -1,0 +1,1 @@
+"""Carrying out plans on a GPU, which reads the node's store where it lies."""

@@ -1,0 +1,117 @@
+"""Images and videos that are not held decoded: their encoded bytes, and the way from those to samples."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
+
+import numpy as np
+
+from hpcreader.catalog.selection import Selection
+from hpcreader.core.columns import Views
+from hpcreader.core.errors import UnsuitableSample
+from hpcreader.core.fields import Field, Fields, Sample
+from hpcreader.core.meter import Meter
+from hpcreader.core.workers import Workers
+from hpcreader.formats import MediaSource
+from hpcreader.kernels.plan import ColumnPlan
+from hpcreader.store.heap import Heap
+from hpcreader.store.layout import MEMORY, SPILL
+from hpcreader.store.reading import RecordReader
+from hpcreader.transforms import BoundPipeline
+
+SHAPE = "decoded shape"  # kept beside the encoded bytes, so that a crop can be placed before they are decoded
+
+
+class Decoder:
+    def __init__(
+        self, source: MediaSource, files: RecordReader, selection: Selection, bound: Mapping[str, BoundPipeline]
+    ) -> None:
+        self._source, self._files, self._selection = source, files, selection
+        self._pipeline = next(iter(bound.values()))
+        shared = zip(*(each.steps[: each.fixed_steps] for each in bound.values()), strict=False)
+        #: The steps that every epoch and role would repeat, such as a first resize. A decoded record has had them.
+        self.baked_steps = len(list(takewhile(lambda steps: all(step == steps[0] for step in steps), shared)))
+        self.encoded: Heap | None = None
+        self.encoded_size = self.decoded_size = self.compact_size = 0  # of a record, on average
+
+    def record_fields(self) -> tuple[Fields, Fields]:
+        """Of the decoded form and of the encoded."""
+        fields, pixels = self._files.catalog.fields, ("image", "clip")
+        decoded = {n: replace(f, shape=(None,) * len(f.shape)) if f.kind in pixels else f for n, f in fields.items()}
+        return decoded, self._source.encoded_fields | {SHAPE: Field(np.dtype(np.int64), (len(fields["data"].shape),))}
+
+    def load(self, entry: int, meter: Meter) -> Sample:
+        def load() -> Sample:
+            encoded = self._source.load(entry)
+            if self._files.preloaded:
+                record_of = self._selection.record_of
+                self._files.check_unchanged(entry if record_of is None else record_of[entry])
+            return encoded
+
+        return self._files.attempt(meter, "read", [entry], load)
+
+    def decode(self, record: int, encoded: Sample, meter: Meter) -> Sample:
+        """The whole image or video. It also completes `encoded` for being held."""
+        decoded = self._files.attempt(meter, "decode", [record], partial(self._source.decode, encoded))
+        encoded[SHAPE] = np.array(decoded["data"].shape)
+        return decoded
+
+    def baked(self, records: np.ndarray, decoded: Sequence[Sample]) -> dict[str, ColumnPlan]:
+        try:
+            return self._pipeline.plan(plans_of(decoded), (), 0, self.baked_steps)
+        except UnsuitableSample as error:
+            raise self._files.explain(error, records) from None
+
+    def samples(
+        self,
+        ids: np.ndarray,
+        clip_draws: np.ndarray | None,
+        boxes_read: Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]],
+        workers: Workers,
+        meter: Meter,
+    ) -> dict[str, Views]:
+        """Decode as little as will do of each sample, on all threads."""
+        held, rows_read = self._held(ids, boxes_read, workers, meter)
+        entries, draws = ids.tolist(), [None] * len(ids) if clip_draws is None else clip_draws.tolist()
+        samples: list[Sample] = [{}] * len(ids)
+        meter.counts["read_again"] += len(ids) - len(held)
+
+        def extract(index: int) -> None:
+            entry, (views, row) = entries[index], held.get(index, ({}, 0))
+            encoded = {name: each.array(row) for name, each in views.items()} or self.load(entry, meter)
+            work = partial(self._source.extract, encoded, entry, draws[index], rows_read.get(index))
+            samples[index] = self._files.attempt(meter, "decode", [entry], work)
+
+        workers.each(extract, len(ids))
+        return {name: plan.source for name, plan in plans_of(samples).items()}
+
+    def usage(self) -> Counter[str]:
+        assert self.encoded
+        return self.encoded.usage()
+
+    def _held(
+        self, ids: np.ndarray, boxes_read: Callable, workers: Workers, meter: Meter
+    ) -> tuple[dict[int, tuple[dict[str, Views], int]], dict[int, int]]:
+        """By index, of the samples that are held: their records, and how many rows of pixels will be read."""
+        if self.encoded is None:
+            return {}, {}
+        slots = self._selection.slots(ids)
+        places = self.encoded.places(slots)
+        places = np.full(len(ids), MEMORY) if places is None else places
+        in_memory, spilled = np.flatnonzero(places == MEMORY), np.flatnonzero(places == SPILL)
+        groups = [(in_memory, self.encoded.views(slots[in_memory]))]
+        if len(spilled):
+            with meter.stage("spill", lambda: "reading the spill file"):
+                groups.append((spilled, self.encoded.from_spill(slots[spilled], workers)))
+        held = {index: (views, row) for indices, views in groups for row, index in enumerate(indices.tolist())}
+        if len(held) < len(ids) or self._files.catalog.fields["data"].kind != "image":
+            return held, {}
+        shapes = np.stack([held[index][0][SHAPE].array(held[index][1]) for index in range(len(ids))])
+        box = boxes_read({"data": shapes}).get("data")
+        return held, {} if box is None else dict(enumerate(box[1, -2].tolist()))
+
+
+def plans_of(samples: Sequence[Sample]) -> dict[str, ColumnPlan]:
+    return {name: ColumnPlan(Views.of_arrays([sample[name] for sample in samples])) for name in samples[0]}

@@ -1,0 +1,152 @@
+"""The preload of images and videos."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from hpcreader.comm.shared_work import Task
+from hpcreader.core.buffers import spans
+from hpcreader.core.errors import UnsuitableSample
+from hpcreader.core.fields import Fields, Sample, union
+from hpcreader.core.meter import Meter
+from hpcreader.kernels.plan import ColumnPlan
+from hpcreader.store.arena import Arenas
+from hpcreader.store.decoder import plans_of
+from hpcreader.store.filling import HeapFiller
+from hpcreader.store.store import Store
+
+DECODED_AT_ONCE, MOST_AT_ONCE = 4 * 2**20, 64  # bytes and records, over which a thread spreads the cost of holding them
+RECORD_OVERHEAD = 64  # bytes of alignment
+SAFETY = 1.1  # on estimated sizes
+
+
+class MediaFiller(HeapFiller):
+    """Images and videos are held decoded while there is room for that, and otherwise encoded."""
+
+    def __init__(self, store: Store, meter: Meter) -> None:
+        super().__init__(store, meter)
+        assert store.decoder
+        self._decoder = store.decoder
+        self._probed: dict[int, Sample] = {}  # kept, so as to be read once
+        self._shapes: Fields | None = None
+
+    def probe(self) -> None:
+        decoder, sizes = self._decoder, []
+
+        def measure(record: int) -> int:
+            try:
+                self._probed[record] = encoded = decoder.load(record, self.meter)
+                decoded = decoder.decode(record, encoded, self.meter)
+                forms = plans_of([encoded]), plans_of([decoded]), decoder.baked(np.array([record]), [decoded])
+                sizes.append([_record_sizes(form).item() for form in forms])
+            except self.files.forgiven as error:
+                self.files.skip(self.selection.samples_of(record).item(0), error)
+            return 1
+
+        self._probe_with(measure)
+        count, *totals = self.cluster.total(len(sizes), *np.reshape(sizes, (-1, 3)).sum(axis=0))
+        decoder.encoded_size, decoded, baked = (int(total / max(1, count)) for total in totals)
+        decoder.baked_steps, decoder.decoded_size = (decoder.baked_steps, baked) if baked <= decoded else (0, decoded)
+        self.store.sample_size = decoded
+        decoder.compact_size = min(decoder.encoded_size, decoder.decoded_size)
+
+    def allocate(self, arenas: Arenas, hold: str) -> None:
+        self._arenas, self._hold = arenas, hold
+        self.store.layout, self._decoder.encoded = (
+            self._heap(fields, arenas) for fields in self._decoder.record_fields()
+        )
+        self._promise = int(SAFETY * self._decoder.compact_size)
+        arenas.promised += self._promise * sum(map(len, self.store.placement.mine()))
+
+    def tasks(self) -> Iterator[Task]:
+        mine, threads = self.store.placement.mine(), self.store.workers.count + 1
+        by_size = DECODED_AT_ONCE // max(1, self._decoder.decoded_size, self._decoder.encoded_size)
+        at_once = max(1, min(by_size, MOST_AT_ONCE, sum(map(len, mine)) // (4 * threads)))
+        return (partial(self._load, extent[span]) for extent in mine for span in spans(len(extent), at_once))
+
+    def settle(self) -> None:
+        super().settle()
+        seen = [fields for fields in self.cluster.gather(self._shapes) if fields]
+        self.store.fields = reduce(union, seen) if seen else self.store.fields
+
+    def _load(self, slots: range) -> int:
+        loaded = []
+        for slot, record in zip(slots, self.selection.record_ids(slots).tolist(), strict=True):
+            try:
+                encoded = self._probed.pop(record, None) or self._decoder.load(record, self.meter)
+                loaded.append((slot, record, encoded, self._decoder.decode(record, encoded, self.meter)))
+            except self.files.forgiven as error:
+                for sample in self.selection.samples_of(record).tolist():
+                    self.files.skip(sample, error)
+        if loaded:
+            sound, records, encodeds, decodeds = zip(*loaded, strict=True)
+            self._look_at_samples(records, decodeds)
+            self._put(np.array(sound), np.array(records), encodeds, decodeds)
+        return len(slots)
+
+    def _look_at_samples(self, records: tuple[int, ...], decoded: tuple[Sample, ...]) -> None:
+        """Note the shapes of all the samples that these records serve, and any that cannot be had."""
+        served = [self.selection.samples_of(record) for record in records]
+        ids, rows = np.concatenate(served), np.repeat(np.arange(len(records)), list(map(len, served)))
+        whole = {name: plan.source for name, plan in plans_of(decoded).items()}
+        while len(ids):
+            try:
+                samples = self.store.source.cut({name: views.take(rows) for name, views in whole.items()}, ids, None)
+                break
+            except UnsuitableSample as error:
+                self.files.skip(ids.item(error.index), self.files.explain(error, ids))
+                ids, rows = np.delete(ids, error.index), np.delete(rows, error.index)
+        else:
+            return
+        self._count(samples)
+        shapes = {name: ColumnPlan(views).shapes() for name, views in samples.items()}
+        self._check_shapes(ids, shapes)
+        exact = {
+            name: replace(field, shape=common_shape(shapes[name])) if field.kind in ("image", "clip") else field
+            for name, field in self.store.catalog.fields.items()
+        }
+        with self._lock:
+            self._shapes = union(self._shapes or exact, exact)
+
+    def _put(
+        self, slots: np.ndarray, records: np.ndarray, encoded: tuple[Sample, ...], decoded: tuple[Sample, ...]
+    ) -> None:
+        ready_heap, encoded_heap = self._heaps
+        baked, as_read = self._decoder.baked(records, decoded), plans_of(encoded)
+        with self._claiming(_record_sizes(baked), _record_sizes(as_read)) as as_decoded:
+            for heap, plans, chosen in ((ready_heap, baked, as_decoded), (encoded_heap, as_read, ~as_decoded)):
+                if len(rows := np.flatnonzero(chosen)):
+                    held = heap.put(slots[rows], {name: plan.take(rows) for name, plan in plans.items()})
+                    self.files.note(records[rows[held:]], self.meter)
+
+    @contextmanager
+    def _claiming(self, decoded: np.ndarray, encoded: np.ndarray) -> Iterator[np.ndarray]:
+        """Which records of these sizes to hold decoded: under `auto`, those that push no later one out of memory."""
+        arenas = self._arenas
+        with self._lock:
+            arenas.promised -= self._promise * len(decoded)
+            extra = np.maximum(decoded - encoded, 0)
+            spare = arenas.memory.room - arenas.promised - np.minimum(decoded, encoded).sum()
+            fits = (extra == 0) | (extra.cumsum() <= spare)
+            chosen = fits if self._hold == "auto" else np.full(len(fits), self._hold == "decoded")
+            claimed = int(np.where(chosen, decoded, encoded).sum())
+            arenas.promised += claimed  # until they are written, so that other threads count them
+        yield chosen
+        with self._lock:
+            arenas.promised -= claimed
+
+
+def _record_sizes(plans: Mapping[str, ColumnPlan]) -> np.ndarray:
+    return (
+        np.sum([plan.shapes().prod(axis=1) * plan.dtype.itemsize for plan in plans.values()], axis=0) + RECORD_OVERHEAD
+    )
+
+
+def common_shape(shapes: np.ndarray) -> tuple[int | None, ...]:
+    """Of shapes that are a row each."""
+    return tuple(
+        low if low == high else None for low, high in zip(shapes.min(0).tolist(), shapes.max(0).tolist(), strict=True)
+    )

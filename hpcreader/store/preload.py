@@ -1,0 +1,121 @@
+"""Deciding where everything will live, and reading it there."""
+
+import gc
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from hpcreader.comm.shared_work import Progress, Task, work_together
+from hpcreader.config.model import DataStore
+from hpcreader.core.errors import ReaderError
+from hpcreader.core.fields import Fields, WiderFields, union
+from hpcreader.core.log import log, size_text
+from hpcreader.core.meter import Meter
+from hpcreader.store.arena import Arenas
+from hpcreader.store.budget import MemoryBudget
+from hpcreader.store.filling import Filler, HeapFiller, RaggedFiller, TableFiller
+from hpcreader.store.media_filling import MediaFiller
+from hpcreader.store.store import Store
+
+
+class Restart(ReaderError):
+    """A sample did not fit the fields that indexing found, so that store must be made again, wider."""
+
+    def __init__(self, role: str, fields: Fields) -> None:
+        super().__init__(role, fields)
+        self.role, self.fields = role, fields
+
+
+def preload(stores: list[Store], settings: DataStore, meter: Meter) -> MemoryBudget:
+    """Collective. In the rare job whose samples prove wider or larger than was foreseen, the stores are replaced."""
+    cluster = stores[0].cluster
+    replicate = settings.copies == "node" and cluster.nodes > 1
+    while True:
+        wider: dict[str, Fields] = {}
+        try:
+            budget = _preload([filler_for(store, meter) for store in stores], settings, replicate)
+        except Restart as restart:
+            wider[restart.role] = restart.fields
+        else:
+            if not any(map(_copies_overflowed, stores)):
+                return budget
+            replicate = False
+            if cluster.rank == 0:
+                log.warning(f'"copies: node" needs more than the {size_text(budget.limit)} of a node: keeping one copy')
+        stores[:] = [cluster.agree(partial(_emptied, store, wider.get(store.reader.role))) for store in stores]
+        gc.collect()  # a fault's frames keep the old store in a cycle, and it must go before free memory is measured
+        cluster.barrier()
+
+
+def filler_for(store: Store, meter: Meter) -> Filler:
+    fixed = all(field.fixed for field in store.fields.values())
+    return (MediaFiller if store.decoder else TableFiller if fixed else RaggedFiller)(store, meter)
+
+
+def _preload(fillers: Sequence[Filler], settings: DataStore, replicate: bool) -> MemoryBudget:
+    cluster = fillers[0].cluster
+    budget = MemoryBudget(cluster, settings)
+    for filler in fillers:
+        filler.place(replicated=False)
+        filler.probe()
+    if replicate:
+        _replicate_if_it_fits(fillers, budget)
+    for filler in fillers:
+        if isinstance(filler, TableFiller):
+            filler.allocate(budget)
+    if heaped := [filler for filler in fillers if isinstance(filler, HeapFiller)]:  # they share what tables leave
+        arenas = Arenas(cluster, budget, heaped[0].store.placement.replicated)
+        for filler in heaped:
+            filler.allocate(arenas, settings.hold)
+    # Arrays go first, since images can make do with less room by staying encoded.
+    for filler in sorted(fillers, key=lambda filler: isinstance(filler, MediaFiller)):
+        _load(filler)
+    if heaped:
+        arenas.memory.map_filled()
+    cluster.barrier()
+    return budget
+
+
+def _load(filler: Filler) -> None:
+    store, cluster, files = filler.store, filler.cluster, filler.files
+    files.stamps = cluster.node_array((len(store.catalog.listing),), np.int64)
+    progress = Progress(f"preloading {store.reader.role}", store.selection.count, "records")
+    work_together(cluster, (partial(_run, store, task) for task in filler.tasks()), store.workers.count + 1, progress)
+    files.share_faults(cluster)
+    files.preloaded = True
+    filler.settle()
+
+
+def _run(store: Store, task: Task) -> int:
+    try:
+        return task()
+    except WiderFields as wider:
+        raise Restart(store.reader.role, wider.fields) from None
+
+
+def _emptied(store: Store, wider: Fields | None) -> Store:
+    catalog = replace(store.catalog, fields=union(store.catalog.fields, wider)) if wider else store.catalog
+    store.close()
+    fresh = Store(store.reader, catalog, store.selection, store.source, store.cluster, store.workers)
+    fresh.files.forgiven, fresh.files.max_bad_samples = store.files.forgiven, store.files.max_bad_samples
+    return fresh
+
+
+def _replicate_if_it_fits(fillers: Sequence[Filler], budget: MemoryBudget) -> None:
+    cluster = fillers[0].cluster
+    need = sum(filler.selection.count * filler.store.record_size for filler in fillers)
+    least = min(cluster.gather(budget.memory))
+    if need <= least:
+        for filler in fillers:
+            filler.place(replicated=True)
+    elif cluster.rank == 0:
+        log.warning(
+            f'"copies: node" needs {size_text(need)} a node, but the store has {size_text(least)}: keeping one copy'
+        )
+
+
+def _copies_overflowed(store: Store) -> bool:
+    """Sizes that vary are known only after reading. Every node has the same records, so all ranks agree."""
+    return store.placement.replicated and store.usage()["in_memory"] + len(store.files.skipped) < store.selection.count

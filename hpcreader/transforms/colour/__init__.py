@@ -1,0 +1,1 @@
+"""Transforms of the colours of pixels. They keep the field's type."""

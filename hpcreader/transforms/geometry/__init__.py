@@ -1,0 +1,1 @@
+"""Transforms that move pixels, and the masks and boxes with them."""

@@ -1,0 +1,51 @@
+"""What the transforms share that take a field's last two axes for a height and a width."""
+
+import math
+from dataclasses import replace
+from typing import Literal
+
+from hpcreader.core.errors import ConfigError
+from hpcreader.core.fields import Fields
+from hpcreader.transforms.base import ColumnTransform
+from hpcreader.transforms.targets import Targets, Values
+
+FEW_CHANNELS = 4
+
+
+class OnPlanes(ColumnTransform):
+    channels: Literal["first"] | None = None  # where a shape suggests that they are last
+
+    @property
+    def axes(self) -> int:
+        """How many of the last axes it works along."""
+        return 2
+
+    def output(self, fields: Fields, on: Targets) -> Fields:
+        for name, values in zip(on.names, on.values, strict=True):
+            field, axes = fields[name], len(fields[name].shape)
+            if axes < 2:
+                raise ConfigError(
+                    f'field "{name}" is {field}, but a height and a width are needed: give the field a shape'
+                )
+            known = self.channels or values.channels_first or field.kind != "array"
+            if not known and _seems_channels_last(field.shape, self.axes):
+                raise ConfigError(
+                    f'field "{name}" is {field}, and so seems to have its channels last: they must come first, as with '
+                    f"`transpose: {[axes - 1, *range(axes - 1)]}`. If its last axis is a width, add `channels: first`"
+                )
+        return super().output(fields, on)
+
+    def output_values(self, values: Values) -> Values:
+        """Its shape has been judged once, and a crop may make it look otherwise."""
+        return replace(values, channels_first=True)
+
+
+def _seems_channels_last(shape: tuple[int | None, ...], spatial_axes: int) -> bool:
+    if len(shape) < 3 or shape[-1] is None:
+        return False
+    first, third_last, second_last, last = (length or math.inf for length in (shape[0], *shape[-3:]))
+    if last <= FEW_CHANNELS < min(third_last, second_last):
+        return True
+    if first <= FEW_CHANNELS or second_last == last or len(shape) == spatial_axes:
+        return False
+    return third_last == second_last or last < min(first, third_last, second_last)

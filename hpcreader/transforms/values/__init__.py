@@ -1,0 +1,1 @@
+"""Transforms that put a field's values on another scale, as float32."""

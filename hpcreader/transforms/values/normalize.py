@@ -1,0 +1,58 @@
+import numpy as np
+from pydantic import PositiveFloat, model_validator
+
+from hpcreader.core.errors import ConfigError
+from hpcreader.core.fields import Fields
+from hpcreader.kernels.plan import Coefficients
+from hpcreader.transforms.base import Numbers
+from hpcreader.transforms.targets import Targets, Values, along_channels
+from hpcreader.transforms.values.affine import UNIT, Affine
+
+#: Far above what noise makes of 0..1, and far below the brightest pixel of nearly any image of 0..255.
+UNSCALED = 16
+
+
+class Normalize(Affine):
+    """(x / max_value - mean) / stddev. Unless stated, `max_value` takes uint8 and uint16 pixels to 0..1."""
+
+    means: Numbers
+    stddevs: Numbers
+    max_value: PositiveFloat | None = None
+
+    @model_validator(mode="after")
+    def _usable(self) -> "Normalize":
+        if len(self.means) != len(self.stddevs) and 1 not in (len(self.means), len(self.stddevs)):
+            raise ValueError(f"there are {len(self.means)} means but {len(self.stddevs)} stddevs")
+        if min(self.stddevs) <= 0:
+            raise ValueError("stddevs must be above 0")
+        return self
+
+    def coefficients(self, ndim: int, values: Values) -> Coefficients:
+        divisor = self.max_value or (values.peak if values.whole else None) or 1
+        stddevs = np.array(self.stddevs)
+        return along_channels(1 / (divisor * stddevs), ndim), along_channels(-np.array(self.means) / stddevs, ndim)
+
+    def output(self, fields: Fields, on: Targets) -> Fields:
+        for name, values in zip(on.names, on.values, strict=True):
+            if fields[name].dtype.kind in "iu" and not values.peak and self._expects_unit_scale():
+                raise ConfigError(
+                    f'field "{name}" is {fields[name].dtype}, which has no set white, but the means and stddevs are '
+                    "0..1: state `max_value`, such as 255, or 1 to take the numbers as they are"
+                )
+            if not values.peak and values.largest > UNSCALED and self._expects_unit_scale():
+                raise ConfigError(
+                    f'a `call` left field "{name}" as floats up to {values.largest:g}, but the means and stddevs are '
+                    "0..1: state `max_value`, such as 255, or 1 to take the numbers as they are"
+                )
+            if self.max_value or not values.peak:
+                continue
+            peak = 1 if values.whole else values.peak
+            if peak <= UNIT < max(*self.means, *self.stddevs):
+                remedy = f"divide them by {values.peak:g}, or add `max_value: 1`" if values.whole else "divide them too"
+                raise ConfigError(f'field "{name}" is scaled to 0..1, but the means or stddevs are above 1: {remedy}')
+            if peak >= 255 and 0 < max(self.means) <= 1:
+                raise ConfigError(f'field "{name}" is 0..{peak:g} here, but the means are 0..1: state `max_value`')
+        return super().output(fields, on)
+
+    def _expects_unit_scale(self) -> bool:
+        return not self.max_value and max(*map(abs, self.means), *self.stddevs) <= UNIT
