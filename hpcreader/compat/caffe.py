@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hpcreader.compat.prototext import Message
-from hpcreader.config.tree import Text, Tree, fault, placed
+from hpcreader.syntax.tree import Text, Tree, fault, placed
 
 #: By a layer's type, in lower case and without the underscores of old nets: our reader and the layer's parameters.
 _LAYERS = {

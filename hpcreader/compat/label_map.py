@@ -1,8 +1,8 @@
 """SSD's label map: `item { name: "fox" label: 1 }` for each class."""
 
 from hpcreader.compat.prototext import parse_prototext
-from hpcreader.config.tree import Faults, read_text
 from hpcreader.core.errors import ConfigError
+from hpcreader.syntax.tree import Faults, read_text
 
 
 def read_label_map(path: str) -> dict[str, int]:

@@ -7,8 +7,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from hpcreader.config.tree import Budget, Faults, Text, fault
 from hpcreader.core.errors import unknown
+from hpcreader.syntax.tree import Budget, Faults, Text, fault
 
 _TOKEN = re.compile(
     r"""(?P<space>(?:\s+|\#[^\r\n]*)++)

@@ -3,8 +3,9 @@
 from collections import Counter
 
 from hpcreader.config.model import FieldSpec
-from hpcreader.config.tree import Faults
-from hpcreader.config.validate import known_keys, show, validate
+from hpcreader.config.sections import section
+from hpcreader.syntax.tree import Faults
+from hpcreader.syntax.validate import show, validate
 
 
 def field_specs(fields: object, at: object, faults: Faults) -> dict[str, FieldSpec]:
@@ -22,7 +23,7 @@ def field_specs(fields: object, at: object, faults: Faults) -> dict[str, FieldSp
 def _spec(written: object, name: str, faults: Faults, default_path: str | None = None) -> FieldSpec:
     if isinstance(written, str):
         return FieldSpec(path=str(written))
-    tree = known_keys(written, FieldSpec.model_fields, "field", faults, name)
+    tree = section(written, FieldSpec.model_fields, "field", faults, name)
     if "pack" not in tree:
         if not tree.setdefault("path", default_path):
             faults.add(name, f'each member of the pack "{name}" needs a "path"')

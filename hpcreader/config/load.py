@@ -10,10 +10,11 @@ from hpcreader.config.model import SPLITS, Config, DataStore, Reader
 from hpcreader.config.overrides import Overrides, apply_overrides
 from hpcreader.config.paths import anchor_path, escape_path, resolve_path
 from hpcreader.config.readers import build_reader, rivals_in
-from hpcreader.config.tree import Budget, Faults, Text, Tree, key_in, read_text
-from hpcreader.config.validate import known_keys, validate
-from hpcreader.config.yaml_text import parse_yaml
+from hpcreader.config.sections import section
 from hpcreader.core.errors import ConfigError, unknown
+from hpcreader.syntax.tree import Budget, Faults, Text, Tree, key_in, read_text
+from hpcreader.syntax.validate import validate
+from hpcreader.syntax.yaml_text import parse_yaml
 
 PROTOTEXT_SUFFIXES = (".prototext", ".prototxt", ".pbtxt", ".textproto")
 _PROTOTEXT_BLOCK = re.compile(r"^[ \t]*+(data_reader|layers?)\s*+\{", re.MULTILINE)
@@ -79,7 +80,7 @@ def _build(written: Tree, trainer: int | None, faults: Faults) -> Config:
     if "data_reader" in written:
         faults.add(key_in(written, "data_reader"), '"data_reader" is inside itself')
         del written["data_reader"]
-    top = known_keys(written, keys.TOP_KEYS, "data_reader", faults)
+    top = section(written, keys.TOP_KEYS, "data_reader", faults)
     shared = validate(keys.Shared, top if "trainer" in top else top | {"trainer": trainer}, faults)
     for key, message in rivals_in(top):
         faults.add(key, message)
@@ -92,7 +93,7 @@ def _build(written: Tree, trainer: int | None, faults: Faults) -> Config:
     readers = [reader for entry in entries if (reader := build_reader(entry, top, shared, faults))]
     _check_roles(readers, faults)
 
-    store = known_keys(top.get("data_store", {}), keys.STORE_KEYS, "data_store", faults, key_in(top, "data_store"))
+    store = section(top.get("data_store", {}), keys.STORE_KEYS, "data_store", faults, key_in(top, "data_store"))
     for tree, key, resolve in ((top, "run_record", resolve_path), (store, "spill_dir", anchor_path)):
         if key in tree:
             with faults.catching(key_in(tree, key)):

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from hpcreader.config import keys
-from hpcreader.config.tree import Budget, Faults, Text, Tree
-from hpcreader.config.yaml_text import NULLS, parse_yaml
 from hpcreader.core.errors import ConfigError, unknown
+from hpcreader.syntax.tree import Budget, Faults, Text, Tree
+from hpcreader.syntax.yaml_text import NULLS, parse_yaml
 
 Overrides = Mapping[str, Any] | Sequence[str]
 

@@ -4,9 +4,9 @@ import os
 import re
 from pathlib import Path
 
-from hpcreader.config.tree import Needed, Text
-from hpcreader.config.validate import show
 from hpcreader.core.errors import ConfigError, check_spelling
+from hpcreader.syntax.tree import Needed, Text
+from hpcreader.syntax.validate import show
 
 _VARIABLE = re.compile(r"\$(?:\$|([A-Za-z_]\w*)|\{([^}$]*)\})")
 

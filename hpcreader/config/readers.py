@@ -7,16 +7,17 @@ from hpcreader.config.field_specs import field_specs
 from hpcreader.config.formats import FORMATS
 from hpcreader.config.model import SPLITS, Reader
 from hpcreader.config.paths import resolve_path, trainer_path
+from hpcreader.config.sections import section
 from hpcreader.config.transform_specs import transform_specs
-from hpcreader.config.tree import Faults, Tree, key_in, where_is
-from hpcreader.config.validate import known_keys, validate
 from hpcreader.core.errors import unknown
+from hpcreader.syntax.tree import Faults, Tree, key_in, where_is
+from hpcreader.syntax.validate import validate
 
 _ROLES = ("train", "validate", "test", "tournament")
 
 
 def build_reader(written: object, top: Tree, shared: keys.Shared, faults: Faults) -> Reader | None:
-    tree = known_keys(written, keys.READER_KEYS, "reader", faults, key_in(top, "reader"))
+    tree = section(written, keys.READER_KEYS, "reader", faults, key_in(top, "reader"))
     if not isinstance(written, dict):
         return None
     name = _kind(tree, written, faults)

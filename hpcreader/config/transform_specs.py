@@ -5,8 +5,8 @@ from typing import Any
 
 from hpcreader.config.model import TransformSpec
 from hpcreader.config.paths import resolve_path
-from hpcreader.config.tree import Faults, Text
-from hpcreader.config.validate import show
+from hpcreader.syntax.tree import Faults, Text
+from hpcreader.syntax.validate import show
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?\Z")

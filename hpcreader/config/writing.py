@@ -9,7 +9,7 @@ from hpcreader.config.model import Config, Reader
 from hpcreader.config.paths import escape_path
 from hpcreader.config.readers import defaults
 from hpcreader.config.transform_specs import FLOAT
-from hpcreader.config.tree import Tree
+from hpcreader.syntax.tree import Tree
 
 
 class _Dumper(yaml.SafeDumper):

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hpcreader.compat.prototext import Message, parse_prototext
-from hpcreader.config.tree import Faults
 from hpcreader.core.errors import ConfigError
+from hpcreader.syntax.tree import Faults
 
 
 def parse(text):

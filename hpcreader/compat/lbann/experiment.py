@@ -2,16 +2,18 @@
 
 from hpcreader.compat.lbann.kinds import KINDS
 from hpcreader.compat.prototext import Message
-from hpcreader.config.model import SPLITS
-from hpcreader.config.tree import Needed, Text, Tree, placed
 from hpcreader.core.errors import unknown
+from hpcreader.syntax.tree import Needed, Text, Tree, fault, placed
+
+_SPLITS = {"validation_fraction", "tournament_fraction"}
 
 
 def lbann_config(file: Message, path: Text) -> Tree:
     block = file.block("data_reader")
     block.allow("requires_data_set_metadata", "max_par_io_size")
     metadata = path if "data_set_metadata" in file else None
-    top: Tree = {"reader": [reader for message in block.blocks("reader") if (reader := _reader(message, metadata))]}
+    readers = [reader for message in block.blocks("reader") if (reader := _reader(message, metadata))]
+    top: Tree = {"reader": readers}
     for owner in (file.block("model"), file.block("trainer")):  # the model had these before there were trainers
         for key, field in (("mini_batch_size", "mini_batch_size"), ("seed", "random_seed")):
             if (value := owner.integer(field)) > 0:
@@ -19,6 +21,9 @@ def lbann_config(file: Message, path: Text) -> Tree:
     file.allow("optimizer", "data_set_metadata")
     block.finish()
     file.finish()
+    if not readers:
+        file.faults.raise_any()
+        raise fault(block.name, '"data_reader" has no "reader" block')
     return placed(top, block.name)
 
 
@@ -37,7 +42,7 @@ def _reader(message: Message, metadata: Text | None) -> Tree | None:
         )
     if reader["name"] != "image":
         message.inert("transforms", "image_preprocessor", why=f"LBANN's {name} reader does not apply it")
-    elif reader.keys() & SPLITS.values():
+    elif reader.keys() & _SPLITS:
         reader["validation_transforms"] = reader["transforms"]  # LBANN's splits are copies of their reader
 
     message.allow("data_local_filedir", "sample_list_keep_order")
@@ -55,7 +60,7 @@ def _selection(message: Message, role: str) -> Tree:
     if message.flag("firstN") or not reader["shuffle"]:
         reader["split_seed"] = None
     for key, spellings in _AMOUNTS.items():
-        if role != "train" and key in SPLITS.values():
+        if role != "train" and key in _SPLITS:
             message.inert(*spellings, why="LBANN splits only the train reader")
             continue
         read = message.integer if key == "absolute_sample_count" else message.number

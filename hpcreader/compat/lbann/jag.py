@@ -3,8 +3,8 @@
 import glob
 
 from hpcreader.compat.prototext import Message, parse_prototext
-from hpcreader.config.tree import MAX_VALUES, Faults, Tree, fault, placed, read_text
 from hpcreader.core.errors import ConfigError, unknown
+from hpcreader.syntax.tree import MAX_VALUES, Faults, Tree, fault, placed, read_text
 
 
 def jag_fields(path: str, faults: Faults) -> Tree:

@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcreader.compat.lbann.transforms import image_transforms
 from hpcreader.compat.prototext import Message
-from hpcreader.config.tree import Needed, Text, Tree
+from hpcreader.syntax.tree import Needed, Text, Tree
 
 
 def _imagenet(message: Message) -> Tree:

@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, PositiveInt
+from pydantic import BaseModel, BeforeValidator, PositiveInt
 
-from hpcreader.config.model import Section
-from hpcreader.config.tree import Faults, Text, Tree, key_in, placed, read_text, where_is
-from hpcreader.config.validate import known_keys, validate
-from hpcreader.config.yaml_text import parse_yaml
 from hpcreader.core.errors import ConfigError, unknown
+from hpcreader.syntax.tree import Faults, Text, Tree, key_in, placed, read_text, where_is
+from hpcreader.syntax.validate import known_keys, validate
+from hpcreader.syntax.yaml_text import parse_yaml
 
 _TYPES = {"float": "float32", "double": "float64", "int": "int32", "long": "int64"}
 _CHANNELS_LAST, _CHANNELS_FIRST = ("hwc", "dhwc"), ("chw", "cdhw")
@@ -18,7 +17,7 @@ _Listed = BeforeValidator(lambda value: value if isinstance(value, list) else [v
 Path = tuple[Text, ...]
 
 
-class Directives(Section):
+class Directives(BaseModel, frozen=True, allow_inf_nan=False):
     pack: str | None = None
     ordering: int | None = None
     coerce: str | None = None

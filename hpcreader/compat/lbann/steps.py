@@ -1,6 +1,6 @@
 """One of our transforms, set to do what LBANN's of that name does."""
 
-from hpcreader.config.tree import Text, Tree
+from hpcreader.syntax.tree import Text, Tree
 
 Step = tuple[Text, Tree]
 

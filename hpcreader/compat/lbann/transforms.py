@@ -3,8 +3,8 @@
 from hpcreader.compat.lbann.preprocessor import preprocessor_steps
 from hpcreader.compat.lbann.steps import Step, step
 from hpcreader.compat.prototext import Message
-from hpcreader.config.tree import Text, Tree
 from hpcreader.core.errors import unknown
+from hpcreader.syntax.tree import Text, Tree
 
 _SIZE = ("height", "width")
 _ZOOMED = (*_SIZE, "crop_height", "crop_width")

@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
-from hpcreader.config.tree import Budget, Faults, Text, Tree, fault
 from hpcreader.core.errors import ConfigError
+from hpcreader.syntax.tree import Budget, Faults, Text, Tree, fault
 
 NULLS = ("", "~", "null", "Null", "NULL")
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)

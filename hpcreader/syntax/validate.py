@@ -1,39 +1,41 @@
-"""A mapping of text to one section of the model, with each fault at its line."""
+"""A mapping of text to a typed model, with each fault at its line."""
 
 import reprlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, TypeVar
 
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
-from hpcreader.config.keys import READER_KEYS, STORE_KEYS, TOP_KEYS
-from hpcreader.config.model import Section
-from hpcreader.config.tree import Faults, Text, Tree, key_in
 from hpcreader.core.errors import unknown
+from hpcreader.syntax.tree import Faults, Text, Tree, key_in
 
-S = TypeVar("S", bound=Section)
-
-#: Keys whose values are words of ours, in any letter case.
-_WORDS = {"last_batch", "split_by", "sample", "short_clip", "exchange", "hold", "copies", "device", "dtype"}
-_HOMES = {'beside "reader"': TOP_KEYS, "in a reader": READER_KEYS, 'under "data_store"': STORE_KEYS}
+S = TypeVar("S", bound=BaseModel)
 
 
-def known_keys(tree: object, known: Collection[str], what: str, faults: Faults, at: object = None) -> Tree:
-    """The mapping's valid keys. One with no value is unset, bar `split_seed`, where null has a meaning."""
+def known_keys(
+    tree: object,
+    known: Collection[str],
+    what: str,
+    faults: Faults,
+    at: object = None,
+    *,
+    homes: Mapping[str, Collection[str]] | None = None,
+    nullable: Collection[str] = (),
+) -> Tree:
+    """The mapping's valid keys, less those with no value. `homes` has the other places where a key may belong."""
     if not isinstance(tree, dict):
         faults.add(tree or at, f"{what} should be a mapping of keys to values, not {show(tree)}")
         return {}
     for key in tree:
         if key not in known:
-            homes = [home for home, own in _HOMES.items() if key in own] if known in _HOMES.values() else []
-            faults.add(key, f'"{key}" belongs {" or ".join(homes)}' if homes else unknown(f"{what} key", key, known))
-    return {key: value for key, value in tree.items() if key in known and (value is not None or key == "split_seed")}
+            places = " or ".join(home for home, own in (homes or {}).items() if key in own)
+            faults.add(key, f'"{key}" belongs {places}' if places else unknown(f"{what} key", key, known))
+    return {key: value for key, value in tree.items() if key in known and (value is not None or key in nullable)}
 
 
 def validate(section: type[S], tree: Tree, faults: Faults) -> S:
     """The section from those keys that are its own. Faulty ones are left out, so that checking can go on."""
     values = {str(key): _bare(value) for key, value in tree.items() if key in section.model_fields}
-    values |= {key: value.lower() for key, value in values.items() if key in _WORDS and isinstance(value, str)}
     try:
         return section.model_validate(values)
     except ValidationError as error:
