@@ -1,5 +1,6 @@
 """The store, in front of any map-style torch Dataset."""
 
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -9,9 +10,10 @@ from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
+from hpcreader.core.randomness import global_generators_preserved
 from hpcreader.feed.batch import as_batch
 from hpcreader.feed.role import Role
-from hpcreader.formats.dataset import DatasetSource
+from hpcreader.formats.dataset import DatasetSource, NeedsFloats
 from hpcreader.job.opening import start
 
 if TYPE_CHECKING:
@@ -27,24 +29,61 @@ def cache(dataset: Any, *, comm: "MPI.Intracomm | None" = None, **settings: Any)
         for images, labels in train:
             ...
     """
-    sources = []
+    sources: list[DatasetSource] = []
 
     def open_dataset(reader: Reader, cluster: Cluster, meter: Meter) -> tuple[Listing, DatasetSource]:
-        sources.append(source := cluster.agree(partial(DatasetSource, reader, dataset)))
-        sizes = cluster.gather(len(dataset))
-        cluster.raise_any(
-            ConfigError(f"the ranks' data sets differ in length: {sizes}") if len(set(sizes)) > 1 else None
-        )
-        return source.listing, source
+        if not sources:
+            sources.append(cluster.agree(partial(_probed, reader, dataset, meter)))
+            _compare_ranks(sources[0], cluster)
+        sources[0].floats = set().union(*cluster.gather(sources[0].floats))
+        return sources[0].listing, sources[0]
 
-    store = {key: settings.pop(key) for key in keys.STORE_KEYS & settings.keys()} | settings.pop("data_store", {})
-    reader = {key: settings.pop(key) for key in (keys.READER_KEYS - keys.TOP_KEYS) & settings.keys()}
-    config = settings | {"reader": [reader | {"name": "dataset"}], "data_store": store}
-    data = start(config, comm, None, open_dataset)
+    config, data = _config(settings), None
+    with global_generators_preserved():
+        while data is None:
+            with suppress(NeedsFloats):
+                data = start(config, comm, None, open_dataset)
+    [source] = sources
+    source.items.stop_watching()
     try:
         for role in data.roles:
-            data[role].structure = lambda tensors: as_batch(sources[0].rebuild(tensors))
+            data[role].structure = lambda tensors: as_batch(source.layout.rebuild(tensors))
     except ConfigError:  # the same on every rank, and the caller gets nothing to close
         data.close()
         raise
     return data[data.roles[0]]
+
+
+def _config(settings: dict[str, Any]) -> dict[str, Any]:
+    store = {key: settings.pop(key) for key in keys.STORE_KEYS & settings.keys()} | settings.pop("data_store", {})
+    if str(store.get("hold")).lower() == "encoded":
+        raise ConfigError(
+            'hpcreader.cache holds items as the data set returns them, so it cannot honour "hold: encoded": '
+            "remove that, or give the files to the image or video reader"
+        )
+    reader = {key: settings.pop(key) for key in (keys.READER_KEYS - keys.TOP_KEYS) & settings.keys()}
+    return settings | {"reader": [reader | {"name": "dataset"}], "data_store": store}
+
+
+def _probed(reader: Reader, dataset: Any, meter: Meter) -> DatasetSource:
+    with meter.stage("index", lambda: f"the first items of {type(dataset).__name__}"):
+        return DatasetSource(reader, dataset)
+
+
+def _compare_ranks(source: DatasetSource, cluster: Cluster) -> None:
+    """Each rank reads a share of the indices for all, so an index must mean one item on every rank."""
+    length, probed = cluster.broadcast((len(source.items.digests), source.probed))
+
+    def compare() -> None:
+        if length != len(source.items.digests):
+            how = f"in length: {length:,} on rank 0, but {len(source.items.digests):,} on rank {cluster.rank}"
+        elif rows := [row for row in probed if probed[row] != source.probed[row]]:
+            how = f"in their items: item {rows[0]} on rank {cluster.rank} is not the one on rank 0"
+        else:
+            return
+        raise ConfigError(
+            f"the ranks' data sets differ {how}. Every rank must pass the same whole data set: give random_split a "
+            "generator with one seed, or use validation_fraction=, and sort any list of files"
+        )
+
+    cluster.agree(compare)

@@ -102,6 +102,132 @@ def test_random_augmentation_is_refused():
         hpcreader.cache(Items(lambda i: np.arange(3)[:: coin.choice([1, -1])]), mini_batch_size=4)
 
 
+MODULE_GENERATOR = np.random.default_rng(0)
+
+
+class Jitter:
+    state = np.random.RandomState(0)
+
+    def __call__(self, index):
+        return index + (self.state.rand() < 1e-9)
+
+
+def holding(generator, draw):
+    return lambda i: i + (draw(generator) < 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("item", "named"),
+    [
+        (lambda i: i + (random.random() < 1e-9), "Python's global"),
+        (lambda i: i + (np.random.rand() < 1e-9), "NumPy's global"),
+        (lambda i: i + (torch.rand(()) < -1), "torch's global"),
+        (lambda i: i + (i == 501 and random.random() < 1e-9), "item 501 draws from Python's global"),
+        (lambda i: random.seed(np.random.randint(9)) or i, "global"),
+        (lambda i: i + (MODULE_GENERATOR.random() < 1e-9), "of its own"),
+        (Jitter(), "of its own"),
+        (holding(random.Random(0), random.Random.random), "of its own"),
+        (holding(torch.Generator(), lambda own: torch.rand((), generator=own) + 1), "of its own"),
+        (lambda i: (random.random(), random.seed(i))[0], "two results"),
+    ],
+)
+def test_augmentation_that_seldom_fires_is_refused(item, named):
+    with pytest.raises(hpcreader.ConfigError, match=named):
+        hpcreader.cache(Items(item, size=1000), mini_batch_size=4)
+
+
+def seeded(index):
+    random.seed(index), np.random.seed(index), torch.default_generator.manual_seed(index)
+    return random.random(), np.random.rand(), torch.rand(()).item(), np.random.default_rng(index).random()
+
+
+def test_seeding_from_the_index_is_sound_and_leaves_the_scripts_generators_alone():
+    def draws():
+        return random.random(), np.random.rand(), torch.rand(()).item()
+
+    dataset, expected = Items(seeded, size=200), [seeded(i) for i in range(200)]
+    next_draws = draws()
+    seeded(199)
+    with hpcreader.cache(dataset, mini_batch_size=200, shuffle=False, device="cpu") as train:
+        assert draws() == next_draws
+        [columns] = train
+    assert list(zip(*(column.tolist() for column in columns), strict=True)) == expected
+    assert dataset.reads < 260
+
+
+@pytest.mark.parametrize("rows", [np.ones((21, 2)), torch.ones(21, 2)], ids=["numpy", "torch"])
+def test_a_data_set_that_changes_its_items_in_place_is_refused(rows):
+    with pytest.raises(hpcreader.ConfigError, match="in place"):
+        hpcreader.cache(Items(lambda i: rows[i].__imul__(0.5)), mini_batch_size=4)
+
+
+def test_an_item_that_changes_when_it_is_read_again_is_never_delivered():
+    rows = np.ones((100, 2))
+    dataset = Items(lambda i: rows[i].__imul__(0.5 if i == 2 else 1), size=100)
+    with hpcreader.cache(dataset, mini_batch_size=100, max_mem=0, device="cpu") as train:  # noqa: SIM117
+        with pytest.raises(hpcreader.ConfigError, match="item 2 twice"):
+            list(train)
+
+
+def test_a_buffer_that_every_read_fills_is_copied():
+    buffer = np.zeros(50_000)
+    with hpcreader.cache(Items(lambda i: buffer.fill(i) or (buffer, i), 200), mini_batch_size=200, threads=4) as train:
+        [(rows, indices)] = train
+    assert (rows == indices[:, None]).all()
+
+
+@pytest.mark.parametrize("odd", [0, 501], ids=["probed", "met in the preload"])
+@pytest.mark.parametrize(
+    ("whole", "mixed"),
+    [(1, 2.5), (2.5, 2**53), ([1, 2], [3, 4.5]), ([1.5, 2.5], [3, 4.5]), (np.arange(2), np.ones(2) / 4)],
+)
+def test_whole_numbers_may_stand_among_floats(odd, whole, mixed):
+    items = [{"y": mixed if i == odd else whole, "i": i} for i in range(600)]
+    with hpcreader.cache(items, mini_batch_size=600, shuffle=False, device="cpu") as train:
+        [batch] = train
+    values = torch.stack([y.double() for y in batch["y"]], 1) if isinstance(whole, list) else batch["y"]
+    assert values.tolist() == [np.array(item["y"]).tolist() for item in items]
+    assert batch["i"].dtype == torch.int64
+
+
+def test_mixed_lists_of_varying_length_give_a_tensor_for_each_item():
+    items = [{"y": [1, 2.5]}, {"y": [3]}, {"y": []}]
+    with hpcreader.cache(items, mini_batch_size=3, shuffle=False, device="cpu") as train:
+        assert [y.tolist() for batch in train for y in batch["y"]] == [[1, 2.5], [3], []]
+
+
+@pytest.mark.parametrize("values", [[2**53 + 1, 0.5], [[2**53 + 1, 0.5], [1.5]]])
+def test_no_whole_number_is_rounded(values):
+    with pytest.raises(hpcreader.DataError, match="no float holds"):
+        hpcreader.cache([{"y": y} for y in values], mini_batch_size=2)
+
+
+class Graph:
+    """Like PyTorch Geometric's Data, it has some of a tensor's methods and some of a dict's."""
+
+    def detach(self):
+        return self
+
+
+class Keyed:
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, key):
+        raise RuntimeError(key)
+
+
+@pytest.mark.parametrize("item", [Graph(), (Keyed(), 1), {"x": None}, torch.eye(2).to_sparse()])
+def test_an_item_that_cannot_be_taken_apart_is_told_what_can(item):
+    with pytest.raises(hpcreader.DataError, match=r"item 0: .* cannot be stored.*make the data set return"):
+        hpcreader.cache([item], mini_batch_size=1)
+
+
+def test_items_cannot_be_held_encoded():
+    with pytest.raises(hpcreader.ConfigError, match="hold: encoded"):
+        hpcreader.cache([1], mini_batch_size=1, hold="encoded")
+
+
 def test_transforms_augment_afresh_each_epoch():
     dataset = TensorDataset(torch.arange(64 * 12.0).reshape(64, 1, 3, 4), torch.arange(64))
     flip = [{"horizontal_flip": {"p": 0.5}}]
@@ -117,13 +243,22 @@ def test_an_item_that_raises_is_named():
 
 
 def cached_epochs():
+    from mpi4py import MPI
+
+    rank = MPI.COMM_WORLD.rank
+    for differing in list(range(50 + rank)), np.random.default_rng(rank).permutation(50).tolist():
+        with pytest.raises(hpcreader.ConfigError, match="the ranks' data sets differ"):
+            hpcreader.cache(differing, mini_batch_size=10)
+    with hpcreader.cache([0.5 if i == 501 else i for i in range(600)], mini_batch_size=600, shuffle=False) as train:
+        assert [batch[201].item() for batch in train] == [[201, 0.5][rank]]
+
     dataset = Items(lambda i: (np.full(4, i), i), size=2000)
     with hpcreader.cache(dataset, batch_size_per_rank=50, validation_fraction=0.1, device="cpu") as train:
         pairs = [(x[:, 0].tolist(), y.tolist()) for role in (train, train.data["validate"]) for x, y in role]
     return dataset.reads, pairs
 
 
-def test_ranks_share_the_reading():
+def test_ranks_share_the_reading_of_one_data_set():
     results = on_ranks(cached_epochs, ranks=2, nodes=2).results
     assert all(1000 <= reads < 1100 for reads, _ in results)
     assert all(x == y for _, pairs in results for x, y in pairs)
