@@ -5,6 +5,7 @@ import shlex
 import sys
 import textwrap
 import types
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -56,10 +57,11 @@ def test_yaml_examples(page, tmp_path, monkeypatch):
 def test_a_format_is_one_file_and_one_line(tmp_path, monkeypatch):
     file, line = blocks("docs/arrays.md", "python")
     module_of("hpcreader.formats.raw", file, monkeypatch)
-    monkeypatch.setitem(formats.FORMATS, "raw", eval(f"{{{line}}}", vars(formats))["raw"])
+    raw = replace(eval(f"{{{line}}}", vars(formats))["raw"], suffixes=(".raw",))
+    monkeypatch.setitem(formats.FORMATS, "raw", raw)
     rows = np.arange(24, dtype="<f4").reshape(6, 4)
-    rows.tofile(tmp_path / "a.raw")
-    (tmp_path / "list.txt").write_text("a.raw\n")
+    rows.tofile(tmp_path / "run 2.raw")
+    assert main(["list", "make", str(tmp_path), "--sample", "row", "--out", str(tmp_path / "list.txt")]) == 0
     reader = {"name": "raw", "sample_list": str(tmp_path / "list.txt"), "sample": "row"}
     with hpcreader.open({"mini_batch_size": 6, "device": "cpu", "reader": [reader]}) as data:
         (batch,) = data["train"]

@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from hpcreader.catalog.leaks import refuse_leaky_split
 from hpcreader.catalog.lists import read_labels, read_listing
 from hpcreader.comm import Cluster
 from hpcreader.comm.shared_work import Progress, work_together
-from hpcreader.config.formats import holds_arrays
+from hpcreader.config.formats import format_of
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, DataError, ListError, ReaderError
@@ -42,7 +43,7 @@ def index(
     meter: Meter,
     all_faults: bool = False,
 ) -> Catalog:
-    if source is None and holds_arrays(reader.name):
+    if source is None and format_of(reader.name).holds_arrays:
         source = make_source(reader, listing)
     surveys = None
     if isinstance(source, ArraySource):
@@ -60,7 +61,9 @@ def index(
         catalog = _merge(listing, surveys) if surveys else Catalog(listing, fields)
         return replace(with_labels(reader, catalog, meter), listing=None)  # type: ignore[arg-type]  # shared already
 
-    return replace(cluster.from_first(complete), listing=listing)
+    catalog = replace(cluster.from_first(complete), listing=listing)
+    refuse_leaky_split(reader, catalog, cluster, meter)
+    return catalog
 
 
 def with_labels(reader: Reader, catalog: Catalog, meter: Meter) -> Catalog:

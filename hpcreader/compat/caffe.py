@@ -8,7 +8,7 @@ from hpcreader.syntax.tree import Text, Tree, fault, placed
 
 #: By a layer's type, in lower case and without the underscores of old nets: our reader and the layer's parameters.
 _LAYERS = {
-    "hdf5data": ("hdf5", "hdf5_data_param"),
+    "hdf5data": ("caffe_hdf5", "hdf5_data_param"),
     "imagedata": ("image", "image_data_param"),
     "videodata": ("video", "video_data_param"),
 }
@@ -47,9 +47,11 @@ def caffe_config(net: Message) -> Tree:
             layer.fault("type", f"is {layer.text('type')}: only HDF5Data, ImageData and VideoData layers can be read")
         elif kind in _LAYERS:
             roles = list(_roles(layer, net.block("state")))
-            readers += [
-                placed(_reader(layer, *_LAYERS[kind], phase) | {"role": role}, layer.name) for role, phase in roles
-            ]
+            for role, phase in roles:
+                reader = _reader(layer, *_LAYERS[kind], phase) | {"role": role}
+                if role == "test" and ("train", "train") in roles:  # the net asks for one source in both phases
+                    reader["shares_samples"] = True
+                readers.append(placed(reader, layer.name))
     if not readers:
         net.faults.raise_any()
         raise fault(net.name, "the net has no HDF5Data, ImageData or VideoData layer")
@@ -86,9 +88,9 @@ def _reader(layer: Message, name: str, param_name: str, phase: str) -> Tree:
     if not source:
         param.fault("source", "is needed")
     reader: Tree = {"name": name, "shuffle": param.flag("shuffle"), "data_filename": source or "?"}
-    if name != "hdf5" or "batch_size" in param:
+    if name != "caffe_hdf5" or "batch_size" in param:
         reader[Text("mini_batch_size", param.at("batch_size").where)] = param.integer("batch_size", 1)
-    if name == "hdf5":
+    if name == "caffe_hdf5":
         layer.refuse("transform_param", why="Caffe's HDF5Data layer takes none")
         fields = {top: {"dtype": "float32"} for top in tops}
         reader |= {"data_filedir": ".", "sample": "row", "fields": fields, "unpack": False}

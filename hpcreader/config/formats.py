@@ -1,27 +1,91 @@
-"""Every reader's name. Its source is named and not imported, so a job loads only its own format's libraries."""
+"""All that the config, the lists and the commands know of each format. No other code asks a reader's name.
 
-from typing import NamedTuple
+A source is named and not imported, so a job loads only its own format's libraries.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+from hpcreader.config.model import Reader
+
+#: A line of a list: `path [label]`; that, or several paths; `path [[start] label]`; `path annotation`.
+Grammar = Literal["named", "paths", "clip", "annotated"]
 
 
-class Format(NamedTuple):
+@dataclass(frozen=True)
+class Format:
     source: str  # "module:Class"
-    keys: set[str]  # those that it takes beyond the keys of every reader with a list
+    keys: Set[str]  # those that it takes beyond the keys of every reader
+    suffixes: tuple[str, ...] = ()  # of its files or folders, in lower case
+    samples: tuple[str, ...] = ("row", "file")  # what the key "sample" may be, if it takes that key
+    grammar: Grammar | None = "named"  # None if it has no files
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of the model's
+    check: Callable[[Reader], Iterable[tuple[str, str]]] = lambda reader: ()  # each faulty key, and the message
+
+    @property
+    def holds_arrays(self) -> bool:
+        """Whether its files must be opened to count their samples."""
+        return "sample" in self.keys
 
 
-LABEL_KEYS = {"label_filename", "label_prefix"}
-ARRAY_KEYS = LABEL_KEYS | {"sample", "fields"}
+def _needs_a_list(reader: Reader) -> Iterator[tuple[str, str]]:
+    if reader.data_file_pattern:
+        yield "data_file_pattern", f'the {reader.name} reader needs a list of "image annotation" lines, not a pattern'
+
+
 SCHEMAS = ("data_schema_filename", "experiment_schema_filename")
 METADATA = "data_set_metadata_filename"
+LABEL_KEYS = {"label_filename", "label_prefix"}
+ARRAY_KEYS = LABEL_KEYS | {"sample", "fields"}
 
+#: Where no config names the reader, a file is for the first one that has its suffix.
 FORMATS = {
-    "image": Format("hpcreader.formats.image:ImageSource", LABEL_KEYS),
-    "hdf5": Format("hpcreader.formats.hdf5:Hdf5Source", ARRAY_KEYS | {"unpack", *SCHEMAS, METADATA}),
-    "numpy": Format("hpcreader.formats.numpy_files:NumpySource", ARRAY_KEYS),
-    "video": Format("hpcreader.formats.video:VideoSource", LABEL_KEYS | {"new_length", "frame_stride", "short_clip"}),
-    "detection": Format("hpcreader.formats.detection:DetectionSource", {"label_map_file"}),
+    "image": Format(
+        "hpcreader.formats.image:ImageSource",
+        LABEL_KEYS | {"pixels"},
+        (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".jp2", ".avif"),
+    ),
+    "hdf5": Format(
+        "hpcreader.formats.hdf5:Hdf5Source",
+        ARRAY_KEYS | {"unpack", *SCHEMAS, METADATA},
+        (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".mat"),
+        samples=("row", "file", "group"),
+    ),
+    "numpy": Format("hpcreader.formats.numpy_files:NumpySource", ARRAY_KEYS, (".npy", ".npz")),
+    "video": Format(
+        "hpcreader.formats.video:VideoSource",
+        LABEL_KEYS | {"new_length", "frame_stride", "short_clip"},
+        (".avi", ".mp4", ".m4v", ".mkv", ".mov", ".webm", ".mpg", ".mpeg"),
+        grammar="clip",
+        defaults={"split_by": "file"},
+    ),
+    "detection": Format(
+        "hpcreader.formats.detection:DetectionSource",
+        {"label_map_file", "pixels"},
+        grammar="annotated",
+        check=_needs_a_list,
+    ),
 }
+# To Caffe and LBANN, a space between two paths is as good as a new line.
+FORMATS["caffe_hdf5"] = replace(FORMATS["hdf5"], grammar="paths")
+FORMATS["lbann_numpy"] = replace(FORMATS["numpy"], grammar="paths")
+
+_OTHER_NAMES = {"imagenet": "image"}
+_UNLISTED = {"dataset": Format("hpcreader.formats.dataset:DatasetSource", set(), grammar=None)}  # hpcreader.cache's
 
 
-def holds_arrays(name: str) -> bool:
-    """Whether this reader's files must be opened to count their samples."""
-    return name in FORMATS and "sample" in FORMATS[name].keys
+def reader_name(written: str) -> str | None:
+    """The name as `format_of` takes it, or None if there is no such reader."""
+    name = _OTHER_NAMES.get(written.lower(), written.lower())
+    return name if name in FORMATS or name in _UNLISTED else None
+
+
+def format_of(name: str) -> Format:
+    return FORMATS.get(name) or _UNLISTED[name]
+
+
+def data_suffixes(*, only_arrays: bool = False) -> tuple[str, ...]:
+    """Those of all the formats."""
+    formats = [kind for kind in FORMATS.values() if kind.holds_arrays or not only_arrays]
+    return tuple(dict.fromkeys(suffix for kind in formats for suffix in kind.suffixes))

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from hpcreader.config.formats import FORMATS, METADATA, SCHEMAS
+from hpcreader.config.formats import FORMATS, METADATA, SCHEMAS, Format
 from hpcreader.config.model import Config, DataStore, Reader, Section
 
 
@@ -36,7 +36,7 @@ READER_KEYS = {*Reader.model_fields, *PerTrainer.model_fields, *SCHEMAS, METADAT
 _FILES = {*LISTS, "data_filedir", "sample_list_per_trainer", "num_labels", "split_by"}
 
 
-def foreign_keys(name: str) -> set[str]:
-    """The keys that only other kinds of reader use. The reader "dataset", of `hpcreader.cache`, has no files."""
-    own = _FILES | FORMATS[name].keys if name in FORMATS else set()
-    return _FILES.union(*(kind.keys for kind in FORMATS.values())) - own
+def foreign_keys(kind: Format) -> set[str]:
+    """The keys that only other formats use."""
+    own = {*kind.keys, *(_FILES if kind.grammar else ())}
+    return _FILES.union(*(other.keys for other in FORMATS.values())) - own

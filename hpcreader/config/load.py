@@ -9,7 +9,7 @@ from hpcreader.config import keys
 from hpcreader.config.model import SPLITS, Config, DataStore, Reader
 from hpcreader.config.overrides import Overrides, apply_overrides
 from hpcreader.config.paths import anchor_path, escape_path, resolve_path
-from hpcreader.config.readers import build_reader, rivals_in
+from hpcreader.config.readers import build_reader, needs_shuffle_key, rivals_in
 from hpcreader.config.sections import section
 from hpcreader.core.errors import ConfigError, unknown
 from hpcreader.syntax.tree import Budget, Faults, Text, Tree, key_in, read_text
@@ -90,8 +90,16 @@ def _build(written: Tree, trainer: int | None, faults: Faults) -> Config:
         at = key_in(top, "reader") if "reader" in top else written
         faults.add(at, '"reader" should be a list of readers: start each with "- name: ..."')
         entries = []
-    readers = [reader for entry in entries if (reader := build_reader(entry, top, shared, faults))]
+    built = [(reader, entry) for entry in entries if (reader := build_reader(entry, top, shared, faults))]
+    readers = [reader for reader, _ in built]
     _check_roles(readers, faults)
+    roles = {reader.role for reader in readers}
+    for reader, entry in built:
+        if entry.get("shuffle") is None and needs_shuffle_key(reader.role, roles):
+            faults.add(
+                key_in(entry, "role"),
+                f'only the role "train" is shuffled by default: rename "{reader.role}" to that, or give it "shuffle"',
+            )
 
     store = section(top.get("data_store", {}), keys.STORE_KEYS, "data_store", faults, key_in(top, "data_store"))
     for tree, key, resolve in ((top, "run_record", resolve_path), (store, "spill_dir", anchor_path)):

@@ -106,6 +106,7 @@ class Reader(Section):
     tournament_fraction: Fraction = 0
     split_seed: Seed | None = 0  # None keeps list order: a subset is the head, and splits are its tail
     split_by: Literal["sample", "file"] = "sample"  # the loader makes it file for video
+    shares_samples: bool = False  # its held-out roles may have samples that train has
     max_bad_samples: NonNegativeInt = 0
 
     sample: Literal["row", "file", "group"] | None = None

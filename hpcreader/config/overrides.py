@@ -16,7 +16,7 @@ def apply_overrides(top: Tree, overrides: Overrides, faults: Faults) -> None:
     for where, dotted, value in _settings(overrides, faults):
         for path, leaf in _leaves(dotted.split("."), value):
             with faults.catching(Text("", where)):
-                _apply(top, [Text(part, where, os.getcwd()) for part in path], leaf)
+                _apply(top, [part if isinstance(part, Text) else Text(part, where) for part in path], leaf)
 
 
 def _settings(overrides: Overrides, faults: Faults) -> Iterator[tuple[str, str, Any]]:
@@ -41,7 +41,7 @@ def _leaves(path: list[str], value: Any) -> Iterator[tuple[list[str], Any]]:
     is_section = path in ([], ["data_store"]) or (path[0] == "reader" and len(path) <= 2)
     if is_section and isinstance(value, dict):
         for key, item in value.items():
-            yield from _leaves([*path, *key.split(".")], item)
+            yield from _leaves([*path, *(key.split(".") if "." in key else [key])], item)
     else:
         yield path, value
 

@@ -1,10 +1,10 @@
 """One entry of `reader`: its paths resolved, its defaults filled in and its contradictions refused."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from hpcreader.config import keys
 from hpcreader.config.field_specs import field_specs
-from hpcreader.config.formats import FORMATS
+from hpcreader.config.formats import FORMATS, format_of, reader_name
 from hpcreader.config.model import SPLITS, Reader
 from hpcreader.config.paths import resolve_path, trainer_path
 from hpcreader.config.sections import section
@@ -39,15 +39,20 @@ def build_reader(written: object, top: Tree, shared: keys.Shared, faults: Faults
     if tree.keys().isdisjoint(keys.BATCH_SIZES):
         implied |= {key: getattr(shared, key) for key in keys.BATCH_SIZES}
     tree |= {key: value for key, value in implied.items() if key not in tree}
-    reader = validate(Reader, tree | {"name": name or "image", "where": where_is(tree.get("name") or written)}, faults)
-    for at, message in _impossible_values(reader):
+    reader = validate(Reader, tree | {"name": name or "", "where": where_is(tree.get("name") or written)}, faults)
+    for at, message in *_impossible_values(reader), *(_format_faults(reader) if name else ()):
         faults.add(key_in(tree, at), message)
     return reader
 
 
 def defaults(name: str | None, role: str) -> Tree:
     """Those that depend on other keys."""
-    return {"shuffle": role == "train", "split_by": "file" if name == "video" else "sample"}
+    return {"shuffle": role == "train", **(format_of(name).defaults if name else {})}
+
+
+def needs_shuffle_key(role: str, roles: Collection[str]) -> bool:
+    """Whether a role such as "training" seems to stand in for "train", which alone is shuffled by default."""
+    return "train" in role.lower() and "train" not in roles
 
 
 def _compiled_fields(tree: Tree, faults: Faults) -> Tree:
@@ -64,9 +69,7 @@ def _compiled_fields(tree: Tree, faults: Faults) -> Tree:
 
 
 def _kind(tree: Tree, written: Tree, faults: Faults) -> str | None:
-    name = str(tree.get("name", "")).lower()
-    name = "image" if name == "imagenet" else name
-    if name in FORMATS or name == "dataset":
+    if name := reader_name(str(tree.get("name", ""))):
         return name
     if "name" in tree:
         faults.add(key_in(tree, "name"), unknown("reader", str(tree["name"]), FORMATS))
@@ -76,7 +79,7 @@ def _kind(tree: Tree, written: Tree, faults: Faults) -> str | None:
 
 
 def _contradictions(name: str, tree: Tree, top: Tree) -> Iterator[tuple[str | None, str]]:
-    foreign = keys.foreign_keys(name)
+    foreign = keys.foreign_keys(format_of(name))
     for key in tree:
         if key in foreign:
             yield key, f'"{key}" has no meaning for the {name} reader: remove it'
@@ -86,10 +89,12 @@ def _contradictions(name: str, tree: Tree, top: Tree) -> Iterator[tuple[str | No
             yield first, f'"{first}" needs "{second}"'
     if not any(key in tree or key in top for key in keys.BATCH_SIZES):
         yield None, 'the reader has no batch size: give "mini_batch_size" or "batch_size_per_rank", here or by --set'
-    if name != "dataset" and tree.keys().isdisjoint(keys.LISTS):
+    if format_of(name).grammar and tree.keys().isdisjoint(keys.LISTS):
         yield None, 'the reader has no samples: give "sample_list", "data_filename" or "data_file_pattern"'
     if "data_file_pattern" in tree and "data_filedir" not in tree:
         yield "data_file_pattern", '"data_file_pattern" needs "data_filedir", the folder to look in'
+    if getattr(key_in(tree, "split_seed"), "blank", False) and tree.keys() & {*keys.SUBSETS, *SPLITS.values()}:
+        yield "split_seed", '"split_seed" has no value: write a number to pick at random, or null to keep list order'
     if "validation_transforms" in tree and tree.keys().isdisjoint(SPLITS.values()):
         yield "validation_transforms", '"validation_transforms" needs "validation_fraction"'
 
@@ -107,10 +112,16 @@ def _impossible_values(reader: Reader) -> Iterator[tuple[str, str]]:
     if sum(reader.splits.values()) >= 1:
         key = SPLITS[next(iter(reader.splits))]
         yield key, f'"{key}" leaves no sample for the role "{reader.role}"'
-    if reader.name == "numpy" and reader.sample == "group":
-        yield "sample", 'NumPy files have no groups: "sample" should be row or file'
     if not reader.role:
         yield "role", '"role" is empty'
+
+
+def _format_faults(reader: Reader) -> Iterator[tuple[str, str]]:
+    kind = format_of(reader.name)
+    if kind.holds_arrays and reader.sample and reader.sample not in kind.samples:
+        choices = " or ".join(kind.samples)
+        yield "sample", f'the files of the {reader.name} reader have no {reader.sample}s: "sample" should be {choices}'
+    yield from kind.check(reader)
 
 
 def _resolve_paths(tree: Tree, trainer: int | None, faults: Faults) -> None:

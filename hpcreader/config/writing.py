@@ -7,7 +7,7 @@ import yaml
 from hpcreader.config import keys
 from hpcreader.config.model import Config, Reader
 from hpcreader.config.paths import escape_path
-from hpcreader.config.readers import defaults
+from hpcreader.config.readers import defaults, needs_shuffle_key
 from hpcreader.config.transform_specs import FLOAT
 from hpcreader.syntax.tree import Tree
 
@@ -33,12 +33,15 @@ def to_tree(config: Config) -> Tree:
     top = config.model_dump(mode="json", exclude_defaults=True, exclude={"reader"})
     if config.run_record:
         top["run_record"] = escape_path(config.run_record)
-    return top | {"reader": [_reader(reader) for reader in config.reader]}
+    roles = {reader.role for reader in config.reader}
+    return top | {"reader": [_reader(reader, roles) for reader in config.reader]}
 
 
-def _reader(reader: Reader) -> Tree:
+def _reader(reader: Reader, roles: set[str]) -> Tree:
     implied = Reader(name=reader.name, **defaults(reader.name, reader.role))
     changed = {key for key, value in reader if value != getattr(implied, key)} - {"where"}
+    if needs_shuffle_key(reader.role, roles):
+        changed.add("shuffle")
     values = {**dict(reader), **reader.model_dump(mode="json", exclude_defaults=True)}
     tree = {key: values[key] for key in Reader.model_fields if key in {"name", "role", *changed}}
     tree |= {key: escape_path(tree[key]) for key in keys.PATHS if key in tree}

@@ -11,6 +11,7 @@ from hpcreader.catalog.indexing import index, with_labels
 from hpcreader.catalog.lists import fingerprint, read_listing
 from hpcreader.comm import Cluster
 from hpcreader.config import Config, load_config
+from hpcreader.config.formats import format_of
 from hpcreader.config.model import Reader
 from hpcreader.config.overrides import Overrides
 from hpcreader.core.catalog import Catalog
@@ -58,7 +59,7 @@ def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, r
         try:
             record = dict(source) if isinstance(source, Mapping) else records.read_record(source)
             records.check_version(record, name)
-            config = load_config(dict(record["config"]), overrides)
+            config = load_config(_recorded_config(record), overrides)
             reader, ranks = reader_of(config, role), int(record["ranks"]) if ranks is None else ranks
             described = record["readers"][config.reader.index(reader)]
             catalog, skipped = _recorded_catalog(reader, described), np.fromiter(described["skipped"], np.int64)
@@ -81,13 +82,19 @@ def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, r
 def _listed_catalog(reader: Reader) -> Catalog:
     """Data files are opened only if their rows or groups must be counted."""
     listing = read_listing(reader)
-    if (reader.sample or listing.sample) == "file":
+    if not format_of(reader.name).holds_arrays or (reader.sample or listing.sample) == "file":
         return with_labels(reader, Catalog(listing, {}), Meter())
     return index(reader, listing, None, Cluster(), Meter())
 
 
+def _recorded_config(record: records.Record) -> records.Record:
+    """A record that leaves `shuffle` out means its default, whatever the role is called."""
+    readers = [{"shuffle": reader.get("role", "train") == "train"} | reader for reader in record["config"]["reader"]]
+    return dict(record["config"], reader=readers)
+
+
 def _recorded_catalog(reader: Reader, described: records.Record) -> Catalog:
-    if reader.name == "dataset":
+    if not format_of(reader.name).grammar:
         raise ConfigError("this is the record of an hpcreader.cache job, whose samples only its script can make")
     catalog = with_labels(reader, records.catalog_of(described, reader), Meter())
     if fingerprint(catalog) != described["fingerprint"]:

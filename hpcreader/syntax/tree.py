@@ -22,6 +22,7 @@ class Text(str):
     where: str  # "file:line"
     folder: str  # what it is relative to, if it is a path
     quoted: bool
+    blank = False  # of a key: nothing was written after it, not even "null"
 
     def __new__(cls, text: str, where: str = "", folder: str = "", quoted: bool = False) -> Self:
         self = super().__new__(cls, text)

@@ -82,7 +82,8 @@ class _Builder:
             if key in own:
                 self.faults.add(key, f'"{key}" is repeated: it is also at {first_at[key]}')
             first_at.setdefault(key, key.where)
-            own[key] = self.value(next(self.events), depth)
+            own[key] = self.value(written := next(self.events), depth)
+            key.blank = own[key] is None and getattr(written, "value", None) == ""
         merged = own.pop("<<", [])
         for base in merged if isinstance(merged, list) else [merged]:
             if not isinstance(base, dict):

@@ -59,12 +59,32 @@ def test_all_faults_come_at_once(load, tmp_path):
         (LIST, "\n", "the label file is empty"),
         (LIST, "owl/a.jpg,3", "write a space and a number"),
         ("SINGLE-SAMPLE\n1\n/d\ngone.txt\na.jpg", None, "its label line names .*gone.txt"),
+        ("scan_a", "scan_a 0 1 0", "keep only one number"),
         ("a.jpg 1\nb.jpg -1", None, 'list.txt:2: "b.jpg" has the label -1'),
     ],
 )
 def test_messages(load, content, labels, message):
     with pytest.raises(ListError, match=message):
         load(content, labels=labels, num_labels=10)
+
+
+@pytest.mark.parametrize("rest", ["0 1 0", "3 0.5", "3 owl 5 tit", "3\t-1e-3", "3 [0,1]", "3 7:1", "3 NaN", "0.1 0.9"])
+def test_a_second_number_is_never_dropped(load, rest):
+    for content, labels in (f"a.jpg 1\nmy b.jpg {rest}", None), ("a.jpg\nmy b.jpg", f"a.jpg 1\nmy b.jpg {rest}"):
+        with pytest.raises(ListError, match=r"txt:2: .* has several numbers"):
+            load(content, labels=labels)
+    assert load(f"a.jpg {rest}", labels="a.jpg 4 n01440764 great tit").labels == [4]
+
+
+@pytest.mark.parametrize(
+    ("name", "line"), [("image", "a.jpg 0 1 0"), ("image", "a.jpg 0.5"), ("image", "a.jpg 3 owl"), ("hdf5", "a.h5 3")]
+)
+def test_numbers_under_a_header_are_never_dropped(load, tmp_path, name, line):
+    content = f"SINGLE-SAMPLE\n1\n/d\n{line}"
+    with pytest.raises(ListError, match=r":4: .* would be dropped"):
+        load(content, name)
+    if " 3" in line:
+        assert load(content, name, label_filename=str(tmp_path / "list.txt")).labels == [3]
 
 
 def test_rows_are_labelled_by_name_or_by_file(load):

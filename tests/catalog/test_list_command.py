@@ -77,6 +77,43 @@ def test_class_folders_are_numbered_as_torchvision_does(read):
     assert (read("by_folder.txt").labels, read("by_file.txt").labels) == ([2], [0])
 
 
+@pytest.mark.parametrize("source", ["d", "d/**/*.jpg --prefix d"])
+def test_clutter_is_neither_class_nor_sample(read, source):
+    touch(
+        "d/cat/1.jpg", "d/dog/1.jpg", "d/__MACOSX/cat/._1.jpg", "d/@eaDir/t.jpg", "d/cat/@eaDir/t.jpg", "d/zips/a.zip"
+    )
+    run(f"make {source} --out l.txt --labels y.txt")
+    assert [(name, label) for name, _, label in samples(read("l.txt"))] == [("cat/1.jpg", 0), ("dog/1.jpg", 1)]
+
+
+@pytest.mark.parametrize("stray", ["d/docs/notes.txt", "d/boxes/1.npy"])
+def test_a_folder_with_no_samples_shifts_no_class(read, stray):
+    touch("d/cat/1.jpg", "d/dog/1.jpg", stray, "empty/ant/.keep", "empty/cat/.keep", "empty/dog/.keep")
+    with pytest.raises(ListError, match=f"{os.path.dirname(stray)}: holds no samples"):
+        run("make d/*/*.jpg --out l.txt --labels y.txt")
+    run("make d/*/*.jpg --out l.txt --classes empty")
+    assert read("l.txt").labels.tolist() == [1, 2]
+
+
+def test_a_set_that_lacks_a_class_is_not_numbered_anew(read):
+    touch("train/ant/1.jpg", "train/bee/1.jpg", "train/cat/1.jpg", "val/ant/1.jpg", "val/cat/1.jpg", "test/ant/1.jpg")
+    with pytest.raises(ListError, match=r'"cat" class 1, but .*train make it class 2'):
+        run("make val --out l.txt --labels y.txt")
+    run("make val --out l.txt --classes train")
+    run("make val --out own.txt --classes val")
+    run("make test --out t.txt --labels t_labels.txt")
+    assert [read(path).labels.tolist() for path in ("l.txt", "own.txt", "t.txt")] == [[0, 2], [0, 1], [0]]
+
+
+def test_the_names_of_one_file_go_to_one_part(load, read):
+    touch(*(f"d/{i}.jpg" for i in range(10)))
+    os.symlink("d", "link")
+    load("".join(f"d/{i}.jpg\nlink/{i}.jpg\n" for i in range(10)))
+    run("split list.txt --fractions 0.5 0.5 --out a.txt b.txt")
+    first, second = ([os.path.realpath(path) for _, path, _ in samples(read(part))] for part in ("a.txt", "b.txt"))
+    assert len(first) == len(second) == 10 and set(first).isdisjoint(second)
+
+
 def test_globs_and_rows(read):
     touch("d/a/1.h5", "d/b/2.h5", "d/b/3.jpg")
     run("make d/**/*.h5 --sample row --out out/rows.txt")

@@ -36,7 +36,7 @@ def faults(load, *args, **keys):
         SINGLE.replace("SINGLE-SAMPLE\n3", "single_sample\n3 0"),
         SINGLE.replace("SINGLE-SAMPLE\n3", "CONDUIT_HDF5_INCLUSION\n3 0 3"),
         SINGLE.replace("SINGLE-SAMPLE\n3", "ImageNet\n3\t0\t3"),
-        SINGLE.replace("1.jpg", "1.jpg 1 0 more words"),
+        SINGLE.replace("1.jpg", "1.jpg more words"),
         gzip.compress(SINGLE.encode(), mtime=0),
     ],
 )
@@ -64,7 +64,9 @@ def test_prefixes(load, tmp_path):
     assert load("/pasted.jpg 1", data_filedir=str(tmp_path)).listing.path(0) == f"{tmp_path}/pasted.jpg"
 
 
-def test_spaces_in_names_and_missing_labels(load):
+def test_spaces_in_names_and_missing_labels(load, tmp_path):
+    (tmp_path / "a.jpg b").mkdir()
+    (tmp_path / "a.jpg b/c.jpg").touch()
     catalog = load("my cat.jpg 3\nimg 2.jpg\t4\nscan 7 5\na.jpg b/c.jpg 6 unused\n\n\n")
     assert names(catalog) == ["my cat.jpg", "img 2.jpg", "scan 7", "a.jpg b/c.jpg"]
     assert catalog.labels.tolist() == [3, 4, 5, 6]
@@ -142,6 +144,53 @@ def test_duplicates_are_found_in_any_spelling_and_counted(load):
     assert found[-1].endswith("(and 3 more like it)")
 
 
+@pytest.mark.parametrize("other", ["d//a.jpg", "d/./a.jpg", "d/../d/a.jpg", "././d/a.jpg", "../{}/d/a.jpg", "d/a.jpg/"])
+def test_a_detour_is_the_same_file(load, tmp_path, other):
+    [found] = faults(load, f"d/a.jpg\na.jpg\nd/.a.jpg\n../a.jpg\n{other.format(tmp_path.name)}")
+    assert found.startswith(":5: ") and found.endswith("is listed twice: it is also on line 1")
+
+
+def test_a_detour_through_a_link_may_be_another_file(load, tmp_path):
+    (tmp_path / "far/deep").mkdir(parents=True)
+    (tmp_path / "link").symlink_to("far/deep")
+    assert len(load("a.jpg\nlink/../a.jpg")) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("numpy", "x.npy y.npy"),
+        ("numpy", "a.npy\nx.npy\ty.NPZ"),
+        ("hdf5", "x.h5 y.h5 z.h5"),
+        ("hdf5", "SINGLE-SAMPLE\n1\n/d\nx.h5 y.h5"),
+        ("image", "x.jpg mask.png 3"),
+        ("image", "x.jpg 3 mask.png"),
+        ("video", "rgb.avi flow.avi 1 3"),
+    ],
+)
+def test_several_files_on_a_line_are_refused(load, name, content):
+    [found] = faults(load, content, name)
+    assert "names several files" in found
+
+
+@pytest.mark.parametrize("name", ["caffe_hdf5", "lbann_numpy"])
+def test_caffe_and_lbann_take_several_files_on_a_line(load, name):
+    assert names(load("a.h5 b.h5\nc.npz d.npz", name)) == ["a.h5", "b.h5", "c.npz", "d.npz"]
+
+
+def test_a_path_with_two_meanings_is_refused(load, tmp_path):
+    for path in "a.h5", "copy/a.h5", f"copy/{tmp_path}/a.h5", "take/1.png", "take 2/1.png":
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).touch()
+    for content, keys in (f"{tmp_path}/a.h5", {}), (None, {"data_filename": f"{tmp_path}/a.h5"}):
+        with pytest.raises(ListError, match="since both exist"):
+            load(content, "hdf5", data_filedir=f"{tmp_path}/copy", **keys)
+        assert load(content, "hdf5", data_filedir=str(tmp_path), **keys).listing.path(0) == f"{tmp_path}/a.h5"
+    [found] = faults(load, "take 7\ntake 2 7\ntake 3 7", "video")
+    assert 'write "take/ 2" for the first, or "take 2/" for the second' in found
+    assert names(load("take 7\ntake/ 2 7\ntake 2/ 7", "video")) == ["take", "take/:2", "take 2/"]
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -158,6 +207,8 @@ def test_duplicates_are_found_in_any_spelling_and_counted(load):
         (b"a.jpg\ncaf\xe9.jpg\n", ":2: this is not UTF-8"),
         (BODY.encode("utf-16"), ":1: this is not UTF-8"),
         (gzip.compress(BODY.encode(), mtime=0)[:-9], "cannot be read"),
+        ("file,class\na.jpg,1\n", ":2: there is no file .* not a comma"),
+        ('"a.jpg"\t"1"\n', "a list has no quotes"),
         ("a" * 5000, ":1: a name is longer than the limit"),
     ],
 )
@@ -201,7 +252,6 @@ def test_files_in_place_of_a_list(load, tmp_path):
     for name in "b.h5", "a.h5", "c.txt", ".hidden.h5":
         (tmp_path / name).touch()
     assert names(load(None, "hdf5", data_filedir=str(tmp_path), data_file_pattern="*.h5")) == ["a.h5", "b.h5"]
-    assert names(load("a.h5 b.h5\nc.h5", "hdf5")) == ["a.h5", "b.h5", "c.h5"]
     single = load(None, "numpy", data_filename="/d/x.NPZ")
     assert (len(single), single.listing.path(0), single.labels) == (1, "/d/x.NPZ", None)
     with pytest.raises(ListError, match="no file matches"):

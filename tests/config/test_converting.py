@@ -5,9 +5,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from hpcreader.catalog.lists import read_listing
 from hpcreader.cli import convert
 from hpcreader.compat.lbann.transforms import _FIELDS
 from hpcreader.config import load_config
+from hpcreader.config.writing import to_yaml
 from hpcreader.core.errors import ConfigError
 from hpcreader.transforms import Pipeline
 
@@ -142,7 +144,25 @@ def test_what_cannot_be_honoured_is_named(write, faults_of, text, name):
 
 
 def test_an_unsupported_reader_lists_the_others(write, faults_of):
-    assert re.match(r'a.prototext:1: .*"mnist".*numpy_npz', faults_of(write("a.prototext", lbann("", "mnist")))[0])
+    [fault] = faults_of(write("a.prototext", lbann("", "mnist")))
+    assert re.match(r'a.prototext:1: .*"mnist".*numpy_npz', fault)
+    assert faults_of(write("a.prototext", "data_reader {}")) == ['a.prototext:1: "data_reader" has no "reader" block']
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'layer { type: "HDF5Data" top: "x" hdf5_data_param { source: "a" batch_size: 1 } }',
+        lbann("", "numpy_npz_conduit_reader"),
+    ],
+    ids=["caffe", "lbann"],
+)
+def test_paths_may_share_a_line_also_once_converted(write, text):
+    write("a", "0.h5 1.h5\n2.h5 3.h5\n")
+    config = load_config(write("a.prototext", text))
+    for reader in *config.reader, *load_config(write("a.yaml", to_yaml(config))).reader:
+        assert len(read_listing(reader)) == 4
+        assert reader.shares_samples == (reader.role == "test")
 
 
 def test_what_did_nothing_there_is_reported(write, caplog):

@@ -192,6 +192,7 @@ def test_unreadable_files(write, faults_of):
         ({"sample_list_per_trainer": True}, "trainer=0"),
         ({"data_schema_filename": "a"}, 'needs "experiment_schema_filename"'),
         ({"name": "numpy", "sample": "group"}, "no groups"),
+        ({"name": "detection", "sample_list": None, "data_filedir": ".", "data_file_pattern": "*"}, "not a pattern"),
         ({"name": "dataset"}, '"sample_list" has no meaning'),
         ({"num_labels": True}, "valid integer"),
         ({"fields": ["a", "a"]}, "repeated"),
@@ -211,6 +212,25 @@ def test_contradictions(faults_of, reader, words):
 def test_a_reader_needs_a_batch_size_and_its_own_role(faults_of):
     assert "no batch size" in faults_of({"reader": one_reader()["reader"]})[0]
     assert "made twice" in faults_of({"mini_batch_size": 1, "reader": one_reader()["reader"] * 2})[0]
+
+
+def test_a_blank_split_seed_is_refused_where_it_matters(write, faults_of):
+    text = "mini_batch_size: 1\nreader:\n- name: image\n  sample_list: a.txt\n  split_seed:{}\n"
+    path, split = write("a.yaml", text.format("  # to do")), ["validation_fraction=0.1"]
+    for settings in split, ["absolute_sample_count=3"], [*split, "reader.0={split_seed: }"]:
+        [fault] = faults_of(path, settings)
+        assert '"split_seed" has no value' in fault
+    assert load_config(path).reader and load_config(path, [*split, "split_seed=3"]).reader[0].split_seed == 3
+    for null in " null", " ~":
+        assert load_config(write("a.yaml", text.format(null)), split).reader[0].split_seed is None
+
+
+def test_another_name_for_train_is_not_left_unshuffled(write, faults_of):
+    assert 'only the role "train" is shuffled' in faults_of(one_reader(role="training"))[0]
+    assert load_config(write("a.yaml", to_yaml(load_config(one_reader(role="training", shuffle=False))))).reader
+    beside = one_reader()
+    beside["reader"] += one_reader(role="train_eval")["reader"]
+    assert [reader.shuffle for reader in load_config(beside).reader] == [True, False]
 
 
 def test_forms_of_fields():

@@ -22,8 +22,8 @@ def rng(write):
 
 
 def read(source, overrides=None, *, roles=("train",)):
-    """For each role, an epoch's samples by name."""
-    with hpcreader.open(source, overrides={"device": "cpu", **(overrides or {})}) as data:
+    """For each role, an epoch's samples by name. Most tests give all the roles the same files."""
+    with hpcreader.open(source, overrides={"device": "cpu", "shares_samples": True, **(overrides or {})}) as data:
         return [
             {
                 name: {field: np.asarray(batch[field][row]) for field in batch}

@@ -1,18 +1,18 @@
 """Lines that name one file each. A name may hold spaces, so each grammar is a rule for where the name ends."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hpcreader.catalog.lists.faults import Faults
 from hpcreader.catalog.lists.packed import matches, ranges
 from hpcreader.catalog.lists.text import MAX_NAME_BYTES, Lines
+from hpcreader.config.formats import Format, data_suffixes
 from hpcreader.core.strings import Strings
 
-ARRAY_SUFFIXES = (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".mat", ".npy", ".npz")
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".jp2", ".avif")
-VIDEO_SUFFIXES = (".avi", ".mp4", ".m4v", ".mkv", ".mov", ".webm", ".mpg", ".mpeg")
-DATA_SUFFIXES = ARRAY_SUFFIXES + IMAGE_SUFFIXES + VIDEO_SUFFIXES
+#: A word of nothing but numbers, however they are punctuated: 2, -1e-3, [0,1], 7:0.5, nan.
+NUMERIC = r"(?i)^[[:punct:]]*(\d(\d|[[:punct:]]|e[-+]?\d)*|nan|inf|true|false)[[:punct:]]*$"
 
 
 @dataclass(frozen=True)
@@ -26,17 +26,26 @@ class Entries:
     first_frames: np.ndarray | None = None
     annotations: Strings | None = None
     surplus: bool = False  # some line goes on after its label
+    numbers: np.ndarray | None = None  # how many of the words after each name hold one; None if only labels do
 
     def require_labels(self, lines: Lines, faults: Faults) -> None:
+        several = np.zeros(len(lines), bool) if self.numbers is None else self.numbers > 1
+        faults.add_each(
+            several,
+            lambda i: (
+                f"{lines.cite(i)} has several numbers after the name, but a label is one class number: "
+                'keep only that, or give the numbers to a field with "column"'
+            ),
+        )
         faults.add_each(self.bare, lambda i: f"{lines.cite(i)} has no label: write a space and a number after the name")
         faults.add_each(
-            ~self.bare & ~self.labelled,
+            ~self.bare & ~self.labelled & ~several,
             lambda i: f"{lines.cite(i)}: the label must be a whole number, in at most 18 digits",
         )
 
 
 def parse_named(lines: Lines, faults: Faults) -> Entries:
-    """`name` or `name label`. Words after the label are ignored."""
+    """`name` or `name label`. Words after the label, such as its class's name, are ignored."""
     first, last = lines.first, lines.last
     if np.array_equal(first, last):
         none = np.zeros(len(lines), bool)
@@ -46,7 +55,13 @@ def parse_named(lines: Lines, faults: Faults) -> Entries:
     ends = last - labelled
     spaced = _end_at_suffix(lines, ends)
     labels[spaced], labelled[spaced] = _number_after(lines, ends[spaced], last[spaced])
-    return Entries(names_of(lines, ends, faults), labels, labelled, ends == last, surplus=bool((last - ends > 1).any()))
+    entries = Entries(names_of(lines, ends, faults), labels, labelled, ends == last)
+    counts = last - ends
+    if np.array_equal(counts, labelled):
+        return entries
+    words = ranges(ends + 1, counts)
+    owners = np.repeat(np.arange(len(lines)), counts)[matches(lines.phrases(words, words), NUMERIC)]
+    return replace(entries, surplus=bool((counts > 1).any()), numbers=np.bincount(owners, minlength=len(lines)))
 
 
 def parse_clips(lines: Lines, faults: Faults) -> Entries:
@@ -77,8 +92,9 @@ def parse_annotated(lines: Lines, faults: Faults) -> Entries:
     return Entries(names_of(lines, ends, faults), np.zeros(len(lines), np.int64), none, ~none, None, annotations)
 
 
-def parse_entries(reader_name: str, lines: Lines, faults: Faults) -> Entries:
-    return {"video": parse_clips, "detection": parse_annotated}.get(reader_name, parse_named)(lines, faults)
+def parse_entries(kind: Format, lines: Lines, faults: Faults) -> Entries:
+    parsers = {"named": parse_named, "paths": parse_named, "clip": parse_clips, "annotated": parse_annotated}
+    return parsers[kind.grammar or "named"](lines, faults)
 
 
 def names_of(lines: Lines, ends: np.ndarray, faults: Faults) -> Strings:
@@ -97,8 +113,11 @@ def refuse_long_names(lines: Lines, too_long: np.ndarray, faults: Faults) -> Non
 
 
 def is_data_file(lines: Lines, words: np.ndarray) -> np.ndarray:
-    endings = "|".join(suffix[1:] for suffix in DATA_SUFFIXES)
-    return matches(lines.phrases(words, words), rf"(?i)\.({endings})$")
+    return matches(lines.phrases(words, words), f"{suffix_pattern()}$")
+
+
+def suffix_pattern() -> str:
+    return rf"(?i)\.({'|'.join(re.escape(suffix[1:]) for suffix in data_suffixes())})"
 
 
 def _end_at_suffix(lines: Lines, ends: np.ndarray) -> np.ndarray:

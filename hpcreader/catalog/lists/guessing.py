@@ -1,18 +1,22 @@
 """Which reader a list or a file is for, where no config says."""
 
 import re
+from collections.abc import Callable
 
-from hpcreader.catalog.lists.entries import ARRAY_SUFFIXES, IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from hpcreader.catalog.lists.faults import Faults
 from hpcreader.catalog.lists.header import parse_header
 from hpcreader.catalog.lists.text import read_lines
+from hpcreader.config.formats import FORMATS, Format
 from hpcreader.core.errors import ListError
-
-READERS = {"numpy": (".npy", ".npz"), "hdf5": ARRAY_SUFFIXES, "image": IMAGE_SUFFIXES, "video": VIDEO_SUFFIXES}
 
 
 def reader_of_file(name: str) -> str | None:
-    return next((reader for reader, suffixes in READERS.items() if name.lower().endswith(suffixes)), None)
+    return next((reader for reader, kind in FORMATS.items() if name.lower().endswith(kind.suffixes)), None)
+
+
+def reader_of_samples(sample: str | None) -> str:
+    """For files whose suffix does not tell: the first reader that has this kind of sample, or the first of all."""
+    return _first(lambda kind: not sample or (kind.holds_arrays and sample in kind.samples))
 
 
 def reader_of_list(path: str) -> str:
@@ -22,11 +26,15 @@ def reader_of_list(path: str) -> str:
         raise ListError(f"{path}: the list is empty")
     line = lines[len(lines) - 1]
     reader = next(filter(None, map(reader_of_file, reversed(line.split()))), None)
-    if reader == "image" and line.lower().endswith((".xml", ".json", ".txt")):
-        return "detection"
+    if reader and not FORMATS[reader].holds_arrays and line.lower().endswith((".xml", ".json", ".txt")):
+        return _first(lambda kind: kind.grammar == "annotated")
     if reader:
         return reader
     header = parse_header(lines, True, Faults())
     if header and header.multi_sample:
-        return "hdf5"
-    return "video" if re.search(r"\s\d+\s+\d+$", line) else "image"
+        return reader_of_samples("group")
+    return _first(lambda kind: kind.grammar == "clip") if re.search(r"\s\d+\s+\d+$", line) else reader_of_samples(None)
+
+
+def _first(fits: Callable[[Format], bool]) -> str:
+    return next(reader for reader, kind in FORMATS.items() if fits(kind))

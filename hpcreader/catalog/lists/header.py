@@ -4,9 +4,9 @@ import os
 import re
 from dataclasses import dataclass
 
-from hpcreader.catalog.lists.entries import DATA_SUFFIXES
 from hpcreader.catalog.lists.faults import Faults
 from hpcreader.catalog.lists.text import MAX_NAME_BYTES, Lines
+from hpcreader.config.formats import data_suffixes
 from hpcreader.config.paths import plain_path
 from hpcreader.core.errors import ListError, unknown
 
@@ -92,11 +92,11 @@ def _is_bare(body: Lines, counts: dict[str, int]) -> bool:
 def _is_counted(line: str) -> bool:
     """Whether a count follows the line's path. A number within a name such as "run 2 final.h5" is none."""
     paths = [found[1] for found in COUNTED_ENTRY.finditer(line[:MAX_NAME_BYTES].lower())]
-    return any(path.endswith(DATA_SUFFIXES) for path in paths) or (bool(paths) and not _names_data(line))
+    return any(path.endswith(data_suffixes()) for path in paths) or (bool(paths) and not _names_data(line))
 
 
 def _names_data(line: str) -> bool:
-    return any(word.endswith(DATA_SUFFIXES) for word in line[:MAX_NAME_BYTES].lower().split())
+    return any(word.endswith(data_suffixes()) for word in line[:MAX_NAME_BYTES].lower().split())
 
 
 def _has_label_line(body: Lines, files: int, multi_sample: bool) -> bool:

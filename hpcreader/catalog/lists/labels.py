@@ -9,9 +9,10 @@ from hpcreader.catalog.lists.entries import parse_entries
 from hpcreader.catalog.lists.faults import Faults, quoted
 from hpcreader.catalog.lists.matching import first_equal
 from hpcreader.catalog.lists.names import clip_names, plain_names, sample_names
-from hpcreader.catalog.lists.packed import concatenate, ends_with, release_scratch, take
+from hpcreader.catalog.lists.packed import concatenate, ends_with, release_scratch, starts_with, take
 from hpcreader.catalog.lists.reading import config_error, label_source
 from hpcreader.catalog.lists.text import read_lines
+from hpcreader.config.formats import format_of
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ListError, check_spelling
@@ -35,8 +36,8 @@ def read_labels(reader: Reader, catalog: Catalog) -> np.ndarray | None:
     path = label_source(reader, listing)
     if path is None and listing.labels is None:
         return None
-    if reader.name == "detection":
-        raise config_error(reader, f"the detection reader takes its labels from the annotations, not from {path}")
+    if listing.annotations is not None:
+        raise config_error(reader, f"the {reader.name} reader takes its labels from the annotations, not from {path}")
     faults = Faults()
     if path in (None, listing.origin):
         if listing.labels is None:
@@ -65,7 +66,7 @@ def _read_label_file(reader: Reader, path: str, faults: Faults) -> LabelLines:
     lines = read_lines(path)
     if not len(lines):
         raise ListError(f"{path}: the label file is empty")
-    entries = parse_entries(reader.name, lines, faults)
+    entries = parse_entries(format_of(reader.name), lines, faults)
     entries.require_labels(lines, faults)
     if not entries.labelled.any():
         faults.raise_if_any()
@@ -126,6 +127,8 @@ def _prefix_hint(source: LabelLines, entry: str, part: str) -> str:
         for line in np.flatnonzero(ends_with(source.names, "/" + name))[:1]:
             stale = source.names[line].removesuffix(name)
             return f'; if its line {source.numbers[line]} is meant, give the reader label_prefix: "{stale}"'
+        for line in np.flatnonzero(starts_with(source.names, name + " "))[:1]:
+            return f"; if its line {source.numbers[line]} is meant, keep only one number after the name"
     return ""
 
 

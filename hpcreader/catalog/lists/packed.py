@@ -36,6 +36,16 @@ def from_arrow(array: pa.Array) -> Strings:
     return Strings(np.frombuffer(text, np.uint8, bounds[-1]), bounds)
 
 
+def of_bytes(parts: list[bytes]) -> Strings:
+    offsets = np.zeros(len(parts) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, parts), np.int64, len(parts)), out=offsets[1:])
+    return Strings(np.frombuffer(b"".join(parts), np.uint8), offsets)
+
+
+def as_bytes(strings: Strings) -> list[bytes]:
+    return to_arrow(strings).to_pylist()
+
+
 def truth(array: pa.BooleanArray) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False)
 
@@ -56,6 +66,18 @@ def cut(text: np.ndarray, starts: np.ndarray, stops: np.ndarray) -> Strings:
     return Strings(out, offsets)
 
 
+def split_paths(paths: Strings) -> tuple[Strings, np.ndarray]:
+    """Each path's folder, with its last "/", and where in the text the rest of the path starts."""
+    starts, stops = paths.offsets[:-1], paths.offsets[1:]
+    names = np.empty(len(paths), np.int64)
+    for block in blocks(len(paths)):
+        first = starts[block.start]
+        after_slashes = np.append(0, np.flatnonzero(paths.text[first : stops[block.stop - 1]] == ord("/")) + first + 1)
+        last = after_slashes[np.searchsorted(after_slashes, stops[block], side="right") - 1]
+        names[block] = np.maximum(last, starts[block])
+    return cut(paths.text, starts, names), names
+
+
 def concatenate(*parts: Strings) -> Strings:
     return from_arrow(pa.concat_arrays([to_arrow(part) for part in parts]))
 
@@ -64,6 +86,14 @@ def join(separator: str, *columns: Strings | np.ndarray) -> Strings:
     """Row by row, with integers written in decimal."""
     arrays = [to_arrow(column if isinstance(column, Strings) else decimal(column)) for column in columns]
     return from_arrow(pc.binary_join_element_wise(*arrays, _scalar(separator)))
+
+
+def prefixed(prefix: str, strings: Strings) -> Strings:
+    return from_arrow(pc.binary_join_element_wise(_scalar(prefix), to_arrow(strings), _scalar("")))
+
+
+def replaced(strings: Strings, pattern: str, replacement: str) -> Strings:
+    return from_arrow(pc.replace_substring_regex(to_arrow(strings), pattern, replacement))
 
 
 def joined_runs(strings: Strings, starts: np.ndarray) -> Strings:
@@ -97,6 +127,10 @@ def equals(strings: Strings, text: str) -> np.ndarray:
 
 def differs(first: Strings, second: Strings) -> np.ndarray:
     return truth(pc.not_equal(to_arrow(first), to_arrow(second)))
+
+
+def starts_with(strings: Strings, prefix: str) -> np.ndarray:
+    return truth(pc.starts_with(to_arrow(strings), _encoded(prefix)))
 
 
 def ends_with(strings: Strings, suffix: str) -> np.ndarray:

@@ -6,16 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from hpcreader.catalog.lists.entries import ARRAY_SUFFIXES, Entries, is_data_file, parse_entries
+from hpcreader.catalog.lists.ambiguity import (
+    is_rooted,
+    refuse_two_homes,
+    report_numbered_folders,
+    report_paths_on_one_line,
+    report_spreadsheet,
+)
+from hpcreader.catalog.lists.entries import Entries, is_data_file, parse_entries
 from hpcreader.catalog.lists.faults import Faults, quoted
 from hpcreader.catalog.lists.header import parse_header
 from hpcreader.catalog.lists.matching import first_equal
 from hpcreader.catalog.lists.members import parse_members
-from hpcreader.catalog.lists.names import plain_names, stale_fronts
+from hpcreader.catalog.lists.names import first_spellings, plain_names, stale_fronts
 from hpcreader.catalog.lists.packed import join, release_scratch, without_prefix
 from hpcreader.catalog.lists.text import Lines, read_lines
 from hpcreader.compat.label_map import read_label_map
-from hpcreader.config.formats import holds_arrays
+from hpcreader.config.formats import data_suffixes, format_of
 from hpcreader.config.model import Reader
 from hpcreader.config.paths import plain_path
 from hpcreader.core.errors import ConfigError, ListError
@@ -34,6 +41,8 @@ def read_listing(reader: Reader, matched: list[str] | None = None) -> Listing:
         listing = _match_pattern(reader, reader.data_file_pattern, matched)
     elif reader.data_filename and _names_data_file(reader):
         folder, name = os.path.split(reader.data_filename)
+        if reader.data_filedir:
+            refuse_two_homes(reader.where, reader.data_filename, os.path.join(reader.data_filedir, name))
         listing = _of_files(reader, reader.data_filename, plain_path(folder), [name])
     elif reader.data_filename:
         listing = _read_list(reader, reader.data_filename)
@@ -45,7 +54,8 @@ def read_listing(reader: Reader, matched: list[str] | None = None) -> Listing:
 
 def _names_data_file(reader: Reader) -> bool:
     """Whether `data_filename` is the data itself."""
-    return holds_arrays(reader.name) and (reader.data_filename or "").lower().endswith(ARRAY_SUFFIXES)
+    name = (reader.data_filename or "").lower()
+    return format_of(reader.name).holds_arrays and name.endswith(data_suffixes(only_arrays=True))
 
 
 def config_error(reader: Reader, message: str) -> ConfigError:
@@ -54,8 +64,6 @@ def config_error(reader: Reader, message: str) -> ConfigError:
 
 def _match_pattern(reader: Reader, pattern: str, matched: list[str] | None) -> Listing:
     assert reader.data_filedir  # the loader has seen to it
-    if reader.name == "detection":
-        raise config_error(reader, 'the detection reader needs a list of "image annotation" lines, not a pattern')
     folder, pattern = plain_path(reader.data_filedir), pattern.lstrip("/")
     origin = os.path.join(folder, pattern)
     names = matched or sorted(set(glob.glob(pattern, root_dir=folder, recursive=True)))
@@ -66,7 +74,7 @@ def _match_pattern(reader: Reader, pattern: str, matched: list[str] | None) -> L
 
 def _of_files(reader: Reader, origin: str, folder: str, names: list[str]) -> Listing:
     listing = Listing(origin, folder, Strings.of(names), np.zeros(len(names), np.uint32))
-    if reader.name == "video":
+    if format_of(reader.name).grammar == "clip":
         return replace(listing, first_frames=np.full(len(names), -1), first_use=np.arange(len(names)))
     return listing
 
@@ -74,16 +82,20 @@ def _of_files(reader: Reader, origin: str, folder: str, names: list[str]) -> Lis
 def _read_list(reader: Reader, path: str) -> Listing:
     faults = Faults()
     listing = _parse(reader, read_lines(path), faults)
-    first_use = first_equal(plain_names(listing.entries, listing))
-    _report_duplicates(listing, first_use, faults)
+    names = plain_names(listing.entries, listing)
+    first_use = first_equal(names)
+    _report_duplicates(listing, first_spellings(listing, names, first_use), faults)
+    report_paths_on_one_line(listing, faults)
+    report_spreadsheet(listing, faults)
+    report_numbered_folders(listing, faults)
     faults.raise_if_any()
-    return replace(listing, first_use=first_use) if reader.name == "video" else listing
+    return listing if listing.first_frames is None else replace(listing, first_use=first_use)
 
 
 def _parse(reader: Reader, lines: Lines, faults: Faults) -> Listing:
     if not len(lines):
         raise ListError(f"{lines.path}: the list is empty")
-    header = parse_header(lines, holds_arrays(reader.name), faults)
+    header = parse_header(lines, format_of(reader.name).holds_arrays, faults)
     if header is None:
         return _without_header(reader, lines, faults)
     body = header.body
@@ -97,22 +109,32 @@ def _parse(reader: Reader, lines: Lines, faults: Faults) -> Listing:
     if header.multi_sample:
         names, members = parse_members(header, lines.where(1), faults)
         return replace(listing, entries=names, members=members, sample="group")
-    entries = parse_entries(reader.name, body, faults)
+    entries = parse_entries(format_of(reader.name), body, faults)
     # LBANN ignores whatever follows a name here, so it is a label only where it can be nothing else.
-    labelled = entries.labelled.any() and not entries.surplus and not holds_arrays(reader.name)
-    return _with_entries(reader, listing, entries, body, bool(labelled), faults)
+    source = label_source(reader, listing)
+    plain = entries.labelled.any() and not entries.surplus and not format_of(reader.name).holds_arrays
+    numbers = entries.labelled if entries.numbers is None else entries.numbers
+    if not plain and source is None:
+        faults.add_each(
+            numbers > 0,
+            lambda i: (
+                f"{body.cite(i)}: under a header, the numbers after this name would be dropped: remove them, or if "
+                "each line has one label, name this list as the reader's label_filename too"
+            ),
+        )
+    return _with_entries(reader, listing, entries, body, bool(plain) or source == listing.origin, faults)
 
 
 def _without_header(reader: Reader, lines: Lines, faults: Faults) -> Listing:
     words = len(lines.starts)
-    if holds_arrays(reader.name) and words > len(lines) and is_data_file(lines, np.arange(words)).all():
-        lines = lines.word_by_word()  # Caffe and LBANN take several paths on a line
-    entries = parse_entries(reader.name, lines, faults)
+    if format_of(reader.name).grammar == "paths" and words > len(lines) and is_data_file(lines, np.arange(words)).all():
+        lines = lines.word_by_word()
+    entries = parse_entries(format_of(reader.name), lines, faults)
     prefix = plain_path(reader.data_filedir or os.path.dirname(lines.path))
     listing = Listing(lines.path, prefix, entries.names, lines.numbers)
     if _labels_itself(reader, listing):
         entries = replace(entries, names=without_prefix(entries.names, stale_fronts(reader.label_prefix)))
-    listing = replace(listing, rooted=_is_rooted(reader, entries.names[0]))
+    listing = replace(listing, rooted=is_rooted(listing, reader.data_filedir, entries.names[0]))
     return _with_entries(reader, listing, entries, lines, not entries.bare.all(), faults)
 
 
@@ -144,13 +166,6 @@ def label_source(reader: Reader, listing: Listing) -> str | None:
     path = listing.label_file
     is_placeholder = listing.sample == "group" and not (path and os.path.isfile(path) and os.path.getsize(path))
     return None if is_placeholder else path
-
-
-def _is_rooted(reader: Reader, entry: str) -> bool:
-    """Caffe and LBANN paste the folder before each entry, so lists made for them may start every one with "/"."""
-    if not reader.data_filedir or not entry.startswith("/"):
-        return False
-    return not os.path.exists(entry) and os.path.exists(reader.data_filedir + entry)
 
 
 def _report_duplicates(listing: Listing, first_use: np.ndarray, faults: Faults) -> None:

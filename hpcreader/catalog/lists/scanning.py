@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from hpcreader.catalog.lists.entries import DATA_SUFFIXES
 from hpcreader.catalog.lists.faults import Faults, quoted
 from hpcreader.catalog.lists.text import read_lines
+from hpcreader.config.formats import data_suffixes
 from hpcreader.core.errors import ListError
+
+#: What archivers, file systems and tools leave beside data, as they do hidden files.
+CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
 
 
 def find_files(sources: Sequence[str], prefix: str | None) -> tuple[str, list[str]]:
@@ -17,12 +20,12 @@ def find_files(sources: Sequence[str], prefix: str | None) -> tuple[str, list[st
     files: set[str] = set()
     folders = set()
     for source in sources:
-        paths = [source] if os.path.exists(source) else glob.glob(source, recursive=True)
+        paths = [source] if os.path.exists(source) else _matches(source)
         found: list[str] = []
         for path in map(os.path.abspath, paths):
             is_folder = os.path.isdir(path)
             folders.add(path if is_folder else os.path.dirname(path))
-            found += _data_files(path, ()) if is_folder else [path]
+            found += _data_files(path, data_suffixes()) if is_folder else [path]
         if not found:
             raise ListError(f"{source}: {'holds no images, videos or array files' if paths else 'no file matches'}")
         files.update(found)
@@ -33,29 +36,34 @@ def find_files(sources: Sequence[str], prefix: str | None) -> tuple[str, list[st
     return prefix, sorted(path.removeprefix(front) for path in files)
 
 
-def _data_files(folder: str, above: tuple[str, ...]) -> Iterator[str]:
+def _matches(pattern: str) -> list[str]:
+    clutter = CLUTTER - set(pattern.split("/"))
+    return [path for path in glob.glob(pattern, recursive=True) if clutter.isdisjoint(path.split("/"))]
+
+
+def _data_files(folder: str, suffixes: tuple[str, ...], above: tuple[str, ...] = ()) -> Iterator[str]:
     """Links are followed, but not round a loop. Hidden files, such as the "._a.jpg" that macOS leaves, are not data."""
     real = os.path.realpath(folder)
     if real in above:
         return
     for child in _children(folder):
         if child.is_dir():
-            yield from _data_files(child.path, (*above, real))
-        elif child.name.lower().endswith(DATA_SUFFIXES):
+            yield from _data_files(child.path, suffixes, (*above, real))
+        elif child.name.lower().endswith(suffixes):
             yield child.path
 
 
 def _children(folder: str) -> list[os.DirEntry[str]]:
     try:
-        return [child for child in os.scandir(folder) if not child.name.startswith(".")]
+        return [child for child in os.scandir(folder) if not child.name.startswith(".") and child.name not in CLUTTER]
     except OSError as error:
         raise ListError(f"{folder}: cannot be read: {error.strerror}") from error
 
 
-def class_labels(names: list[str], classes: str) -> np.ndarray:
+def class_labels(names: list[str], classes: str, suffixes: tuple[str, ...]) -> np.ndarray:
     """Each file's first folder, numbered by its place among a folder's sorted subfolders or a text file's lines."""
     if os.path.isdir(classes):
-        known = sorted(child.name for child in _children(classes) if child.is_dir())
+        known = _subfolders(classes)
     else:
         lines = read_lines(classes)
         known = [lines[line] for line in range(len(lines))]
@@ -67,4 +75,41 @@ def class_labels(names: list[str], classes: str) -> np.ndarray:
     faults = Faults()
     faults.add_each(labels < 0, lambda i: f"{quoted(names[i])} is not in the folder of any class of {classes}")
     faults.raise_if_any()
+    if os.path.isdir(classes):
+        _refuse_stray_folders(classes, known, labels, suffixes)
     return labels
+
+
+def refuse_other_numbering(folder: str) -> None:
+    """A validation set that lacks a class would number all later ones otherwise than the training set beside it."""
+    parent, name = os.path.split(folder)
+    if name.lower().startswith("train") or not os.access(parent, os.R_OK):
+        return
+    numbers = {kind: number for number, kind in enumerate(_subfolders(folder))}
+    for sibling in (child.path for child in _children(parent) if child.name.lower().startswith("train")):
+        known = _subfolders(sibling) if any(os.path.isdir(os.path.join(sibling, kind)) for kind in numbers) else []
+        for number, kind in enumerate(known):
+            if numbers.get(kind, number) != number:
+                raise ListError(
+                    f"{folder}: its folders make {quoted(kind)} class {numbers[kind]}, but those of {sibling} make it "
+                    f"class {number}: say which numbers to use, with --classes {sibling} or --classes {folder}"
+                )
+
+
+def _subfolders(folder: str) -> list[str]:
+    return sorted(child.name for child in _children(folder) if child.is_dir())
+
+
+def _refuse_stray_folders(classes: str, known: list[str], labels: np.ndarray, suffixes: tuple[str, ...]) -> None:
+    """A folder with no data may be a class with no samples, or no class. That decides the numbers of those after it."""
+
+    def has_data(name: str) -> bool:
+        return any(_data_files(os.path.join(classes, name), suffixes))
+
+    unused = np.setdiff1d(np.arange(labels.max()), labels).tolist()
+    empty = [known[number] for number in unused if not has_data(known[number])]
+    if empty and any(map(has_data, known)):  # folders that are all empty are there only to name the classes
+        raise ListError(
+            f"{os.path.join(classes, empty[0])}: holds no samples, but would count as a class and raise the numbers of "
+            "those after it: move it away, or give --classes a file that names the classes, one a line"
+        )

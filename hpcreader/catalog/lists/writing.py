@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpcreader.catalog.lists.entries import DATA_SUFFIXES
 from hpcreader.catalog.lists.faults import Faults
 from hpcreader.catalog.lists.labels import read_labels
 from hpcreader.catalog.lists.names import sample_names
 from hpcreader.catalog.lists.packed import choose, differs, join, joined_runs, matches, terminated
 from hpcreader.catalog.lists.reading import read_listing
+from hpcreader.config.formats import data_suffixes
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ListError
@@ -78,7 +78,7 @@ def _check_targets(targets: list[str], inputs: list[str], overwrite: bool) -> No
             faults.add(f"{path}: two of the outputs have this name")
         elif exists and any(os.path.exists(source) and os.path.samefile(path, source) for source in inputs):
             faults.add(f"{path}: is one of the inputs: choose another name")
-        elif path.lower().endswith(DATA_SUFFIXES) or (exists and not os.path.isfile(path)):
+        elif path.lower().endswith(data_suffixes()) or (exists and not os.path.isfile(path)):
             faults.add(f"{path}: is no name for a list: choose a file such as train.txt")
         elif os.path.lexists(path) and not overwrite:
             faults.add(f"{path}: exists already: choose another name, or give --force")

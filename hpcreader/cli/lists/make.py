@@ -9,12 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from hpcreader.catalog.lists.guessing import reader_of_file
-from hpcreader.catalog.lists.scanning import class_labels, find_files
+from hpcreader.catalog.lists.guessing import reader_of_file, reader_of_samples
+from hpcreader.catalog.lists.scanning import class_labels, find_files, refuse_other_numbering
 from hpcreader.catalog.lists.subsets import subset
 from hpcreader.catalog.lists.writing import Output
 from hpcreader.cli.lists.source import ROW_NOTE, Source, save
-from hpcreader.config.formats import holds_arrays
+from hpcreader.config.formats import format_of
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.core.listing import Listing
@@ -43,14 +43,18 @@ def main(args: argparse.Namespace) -> None:
         suffix = os.path.splitext(next(name for kind, name in kinds.items() if kind))[1]
         raise ConfigError(f'one reader cannot read {examples}: choose with a glob, such as "{prefix}/**/*{suffix}"')
     sample = args.sample or ("group" if args.groups else None)
-    reader_name = next(iter(kinds)) or ("hdf5" if sample else "image")
-    if holds_arrays(reader_name) != bool(sample):
-        raise ConfigError("--sample (row, file or group) is needed for HDF5 and NumPy files, and only for them")
+    reader_name = next(iter(kinds)) or reader_of_samples(sample)
+    if format_of(reader_name).holds_arrays != bool(sample):
+        raise ConfigError(
+            "--sample (row, file or group) is needed for files of arrays, such as HDF5, and only for them"
+        )
     if args.groups and sample != "group":
         raise ConfigError("--groups is for --sample group")
 
     labelled = args.labels or args.classes
-    labels = class_labels(names, args.classes or prefix) if labelled else None
+    labels = class_labels(names, args.classes or prefix, format_of(reader_name).suffixes) if labelled else None
+    if args.labels and not args.classes:
+        refuse_other_numbering(prefix)
     if sample == "row" and not labelled and prefix != os.path.dirname(os.path.abspath(args.out)):
         names = [os.path.join(prefix, name) for name in names]  # a header would say that a sample is a file
     listing = Listing(prefix, prefix, Strings.of(names), np.zeros(len(names), np.uint32), rooted=sample != "row")

@@ -7,12 +7,15 @@ from itertools import accumulate
 import numpy as np
 
 from hpcreader.catalog.lists.matching import first_equal
-from hpcreader.catalog.lists.names import plain_names
+from hpcreader.catalog.lists.names import full_paths, plain_names
 from hpcreader.catalog.lists.subsets import has_rows, subset
 from hpcreader.catalog.lists.writing import Output
 from hpcreader.cli.lists.source import add_source, load, save
+from hpcreader.config.formats import format_of
 from hpcreader.config.paths import trainer_path
 from hpcreader.core.errors import ConfigError
+from hpcreader.core.listing import Listing
+from hpcreader.core.meter import Meter
 from hpcreader.order import Permutation, derive_key
 
 
@@ -29,10 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(args: argparse.Namespace) -> None:
     source = load(args)
     catalog, listing = source.catalog, source.catalog.listing
-    by = args.by or ("file" if has_rows(catalog) or source.reader_name == "video" else "sample")
+    by = args.by or ("file" if has_rows(catalog) else format_of(source.reader_name).defaults.get("split_by", "sample"))
     units = np.arange(len(catalog))
-    if by == "file":
-        files = first_equal(plain_names(listing.entries, listing))
+    if by == "file" or (catalog.starts is None and listing.first_frames is None):
+        files = _linked_files(listing) if args.fractions else first_equal(plain_names(listing.entries, listing))
         units = np.unique(files[catalog.locate(units)[0]], return_inverse=True)[1]
     count = int(units.max()) + 1
     paths, ends = _parts(args, count)
@@ -43,6 +46,14 @@ def main(args: argparse.Namespace) -> None:
     parts = np.searchsorted(ends, places, side="right")[units]
     shares = np.split(np.argsort(parts, kind="stable"), np.cumsum(np.bincount(parts))[:-1])
     save(source, [Output(path, subset(catalog, ids)) for path, ids in zip(paths, shares, strict=True)], args.force)
+
+
+def _linked_files(listing: Listing) -> np.ndarray:
+    """Parts may be trained on and held out, so all the names of one file go to the same one."""
+    from hpcreader.catalog.same_files import same_files
+    from hpcreader.comm import Cluster
+
+    return same_files(lambda: full_paths(listing, np.arange(len(listing))), Cluster(), Meter())
 
 
 def _parts(args: argparse.Namespace, count: int) -> tuple[list[str], list[int]]:

@@ -81,9 +81,9 @@ def _npz_list(message: Message) -> Tree:
 
     def first_file() -> str:
         with open(path, errors="surrogateescape") as file:
-            return file.readline(2**16).strip()
+            return next(iter(file.read(2**16).split()), "")
 
-    return _numpy(message, path, _npz_fields(message, "frm", first_file)) | {"data_filedir": "."}
+    return _numpy(message, path, _npz_fields(message, "frm", first_file)) | {"name": "lbann_numpy", "data_filedir": "."}
 
 
 def _numpy(message: Message, path: Text, fields: Tree) -> Tree:
