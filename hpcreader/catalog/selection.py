@@ -8,6 +8,8 @@ import numpy as np
 
 from hpcreader.core.catalog import Catalog
 
+WITNESSES = 32
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -40,6 +42,12 @@ class Selection:
 
     def record_ids(self, slots: range) -> np.ndarray:
         return np.arange(slots.start, slots.stop) if self.records is None else self.records[slots.start : slots.stop]
+
+    def witnesses(self) -> np.ndarray:
+        """A few records that stand for all, whatever the job. Any number of them from the first is evenly spread."""
+        turns = [int(f"{k:05b}"[::-1], 2) for k in range(WITNESSES)]
+        slots = np.array(list(dict.fromkeys(turn * self.count // WITNESSES for turn in turns)))
+        return slots if self.records is None else self.records[slots]
 
     def samples_of(self, record: int) -> np.ndarray:
         """The selected samples that a record serves."""

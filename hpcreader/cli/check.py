@@ -23,7 +23,7 @@ from hpcreader.feed.user_steps import bound_alone
 from hpcreader.job.agreement import agreed_config
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_steps, make_order, make_steps, role_names
-from hpcreader.job.stores import open_store
+from hpcreader.job.stores import open_store, refuse_leaks
 from hpcreader.store.preload import filler_for, preload
 from hpcreader.store.store import Store
 from hpcreader.transforms.pipeline import pipelines_of
@@ -77,6 +77,9 @@ def main(args: argparse.Namespace) -> None:
                         lines += _describe(config, store, role, ranks)
                     with noting():
                         cluster.from_first(partial(_try_transforms, config, store, role, rank.meter))
+        with noting():
+            refuse_leaks(stores, rank)
+
     if cluster.rank == 0:
         for line in *lines, *_memory_plan(config.data_store, stores, nodes):
             print(line)

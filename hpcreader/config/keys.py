@@ -1,7 +1,5 @@
 """The keys that users write: the model's, and those that the loader resolves."""
 
-from typing import Literal
-
 from pydantic import NonNegativeInt, PositiveInt
 
 from hpcreader.config.formats import FORMATS, METADATA, SCHEMAS, Format
@@ -13,7 +11,6 @@ class Shared(Section):
 
     mini_batch_size: PositiveInt | None = None
     batch_size_per_rank: PositiveInt | None = None
-    last_batch: Literal["short", "drop", "pad"] | None = None
     trainer: NonNegativeInt | None = None
 
 

@@ -155,6 +155,7 @@ class Config(Section):
 
     reader: tuple[Reader, ...]
     seed: Seed = 0
+    last_batch: Literal["short", "drop", "pad"] | None = None  # for shuffled roles whose reader has none
     device: str = "auto"
     threads: PositiveInt | None = None
     ranks_per_replica: PositiveInt = 1

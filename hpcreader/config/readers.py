@@ -35,7 +35,7 @@ def build_reader(written: object, top: Tree, shared: keys.Shared, faults: Faults
     if str(tree.get("role")).lower() in _ROLES:
         tree["role"] = tree["role"].lower()
 
-    implied = defaults(name, tree.get("role", "train")) | {"last_batch": shared.last_batch}
+    implied = defaults(name, tree.get("role", "train"))
     if tree.keys().isdisjoint(keys.BATCH_SIZES):
         implied |= {key: getattr(shared, key) for key in keys.BATCH_SIZES}
     tree |= {key: value for key, value in implied.items() if key not in tree}

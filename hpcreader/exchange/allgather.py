@@ -1,7 +1,9 @@
 """The `allgather` exchange: nodes all-gather each fetch, in lock step. It works at any MPI thread level."""
 
+import itertools
 import time
 from collections.abc import Sequence
+from concurrent.futures import Future
 
 import numpy as np
 
@@ -10,8 +12,8 @@ from hpcreader.comm.messages import AllGathering, Receiving, Sending, until_done
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.log import log
 from hpcreader.exchange.base import Request, rows_by_node
+from hpcreader.exchange.direct import FETCH_TAGS, Direct
 from hpcreader.exchange.progress_loop import Transfer
-from hpcreader.exchange.remote import RemoteExchange
 from hpcreader.exchange.supply import Supply
 from hpcreader.kernels.buffer import Part
 from hpcreader.watchdog.departure import longest_wait
@@ -20,25 +22,27 @@ from hpcreader.watchdog.watchdog import Watchdog
 CLOSING = -1
 LOCK_STEP = (
     'with "exchange: allgather" every rank must read the same roles and leave each at the same step. To validate on '
-    'one rank, or break at different steps, use "exchange: direct", which needs MPI_THREAD_MULTIPLE'
+    'one rank use role.whole(). To break at different steps use "exchange: direct", which needs MPI_THREAD_MULTIPLE'
 )
 
 
-class Allgather(RemoteExchange):
+class Allgather(Direct):
     """Ranks form lanes that each have a rank of every node, so a node receives a fetch once, spread over its ranks.
 
     Fetches are numbered in the order that the consumer asked for them. Each begins with the ranks
     comparing what they think it is, so ranks that fall out of step get an error and never each other's data.
     A bulky array is a message by itself, and so goes only to the rank that wants it.
+    What a rank asks for by itself, such as a look at a first batch, goes the direct way, if MPI allows threads.
     """
 
     name = "allgather"
     lock_step = True
 
     def __init__(self, supplies: Sequence[Supply], cluster: Cluster, watchdog: Watchdog) -> None:
-        super().__init__(supplies, cluster, watchdog, threaded=cluster.threads_may_call_mpi)
+        super().__init__(supplies, cluster, watchdog)
+        self._lane_tags = itertools.cycle(FETCH_TAGS)  # taken on the loop's thread, and so in its order
         lanes = int(np.bincount(cluster.node_of).min())
-        self._comm = cluster.split(cluster.local_rank % lanes)
+        self._lane = cluster.split(cluster.local_rank % lanes)
         self._ranks = np.flatnonzero(cluster.local_rank_of % lanes == cluster.local_rank % lanes)
         self._node, self._rank = cluster.node, cluster.rank
         self._heartbeat, self._timeout = watchdog.heartbeat, watchdog.timeout
@@ -50,13 +54,18 @@ class Allgather(RemoteExchange):
         self._broken: ClusterError | None = None
         self._warned = False
 
+    def request(self, request: Request) -> Future[list[Part]]:
+        if not request.together:
+            return super().request(request)
+        return self._loop.submit(self._all_gather(next(self._lane_tags), request))
+
     def finish(self) -> None:
-        self._loop.submit(self._meet(next(self._tags), CLOSING, 0, 0, np.empty(0, np.int64))).result()
+        self._loop.submit(self._meet(next(self._lane_tags), CLOSING, 0, 0, np.empty(0, np.int64))).result()
         super().finish()
 
-    def _fetch(self, tag: int, request: Request) -> Transfer[list[Part]]:
-        role, epoch, start, ids, rows_of, buffer = request
-        supply, replies, comm = self.supplies[role], self._replies[role], self._comm
+    def _all_gather(self, tag: int, request: Request) -> Transfer[list[Part]]:
+        role, epoch, start, ids, rows_of, buffer, _ = request
+        supply, replies, comm = self.supplies[role], self._replies[role], self._lane
         wanted = ids[np.concatenate([ids[:0], *rows_of.values()])]
         wants = yield from self._timed(supply, self._meet(tag, role, epoch, start, wanted))
         asked, asked_by = np.concatenate(wants), np.repeat(np.arange(comm.size), list(map(len, wants)))
@@ -89,7 +98,7 @@ class Allgather(RemoteExchange):
         first_use = role not in self._roles_begun and self._rank == 0
         self._roles_begun.add(role)
         mine, began = np.concatenate([[role, epoch, start], wanted]), time.monotonic()
-        gathering = AllGathering(self._comm, tag, self._messages.empty, {})
+        gathering = AllGathering(self._lane, tag, self._messages.empty, {})
         gathering.send(mine)
 
         while not gathering.done():
@@ -99,7 +108,7 @@ class Allgather(RemoteExchange):
                 self._overdue(mine, alone=first_use and not gathering.heard_any())
             yield False
         received = {member: receiving.message() for member, receiving in gathering.receives.items()}
-        everyones = [received.get(member, mine).view(np.int64) for member in range(self._comm.size)]
+        everyones = [received.get(member, mine).view(np.int64) for member in range(self._lane.size)]
         for member, theirs in enumerate(everyones):
             if theirs[:3].tolist() != everyones[0][:3].tolist():
                 doings = (f"rank {self._ranks[k]} {self._doing(everyones[k])}" for k in (0, member))
@@ -115,7 +124,7 @@ class Allgather(RemoteExchange):
             why = "none of which has begun that role" if waited is None else "which wait in a collective call"
             self._broken = ClusterError(f"{waiting}, {why}: {LOCK_STEP}")
             raise self._broken
-        if not self._warned and mine[0] != CLOSING and self._comm.rank <= 1:
+        if not self._warned and mine[0] != CLOSING and self._lane.rank <= 1:
             self._warned = True
             log.warning(f"warning: {waiting}. If they are not just busy: {LOCK_STEP}")
 

@@ -20,6 +20,7 @@ class Request(NamedTuple):
     ids: np.ndarray  # of the whole fetch
     rows: Mapping[int, np.ndarray]  # for each other node that owns any, their ascending indices
     buffer: BatchBuffer  # in which bulky arrays may land
+    together: bool = True  # every rank is making the same request
 
 
 class Exchange:
@@ -28,6 +29,7 @@ class Exchange:
     name = "local"
     other_nodes = 0
     lock_step = False  # all ranks must ask for the same fetches, and so none is ever cancelled
+    serves_any = True  # a rank may also ask for samples by itself
     threaded = True  # otherwise a request does the work, so there is no use in asking ahead
 
     def request(self, request: Request) -> Future[list[Part]]:

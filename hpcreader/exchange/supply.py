@@ -33,20 +33,29 @@ class Supply:
     def draws(self, epoch: int, ids: np.ndarray) -> list[np.ndarray]:
         return self.order.draws(epoch, ids, self._draw_counts)
 
-    def parts(self, epoch: int, ids: np.ndarray, rows: np.ndarray | None = None) -> Iterator[Part | None]:
+    def parts(
+        self, epoch: int, ids: np.ndarray, rows: np.ndarray | None = None, own: bool = True
+    ) -> Iterator[Part | None]:
         """Plans for samples that this node owns, meant for these rows (None: all).
 
         The first, if any, is for those that are ready in memory, and costs only a few NumPy calls. Each later one reads
-        or decodes a few more.
+        or decodes a few more. Samples that need not be the node's `own` all come from their files.
         """
         draws = self.draws(epoch, ids) if self.pipeline.owner_steps else []
-        clip_draws = self.order.clip_draws(epoch, ids) if self._random_clips else None
+        for found in self.find(epoch, ids, draws, own):
+            yield found and self._planned(found, ids, rows, draws)
 
+    def find(self, epoch: int, ids: np.ndarray, draws: list[np.ndarray], own: bool) -> Iterator[Found | None]:
         def boxes_read(chosen: np.ndarray, shapes: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
             return self.pipeline.boxes_read(shapes, [each[chosen] for each in draws])
 
-        for found in self.store.find(ids, clip_draws, boxes_read, self.meter):
-            yield found and self._planned(found, ids, rows, draws)
+        clip_draws = self.order.clip_draws(epoch, ids) if self._random_clips else None
+        return self.store.find(ids, clip_draws, boxes_read, self.meter, own)
+
+    def untransformed(self, found: Found, ids: np.ndarray) -> dict[str, ColumnPlan]:
+        plans = {name: ColumnPlan(views) for name, views in found.views.items()}
+        labels = self.store.catalog.labels
+        return plans if labels is None else plans | {"label": ColumnPlan(Views.of(labels, ids))}
 
     def fill(self, buffer: BatchBuffer, parts: Iterator[Part | None]) -> None:
         """Make each part before the next is read, so that few whole records are in hand at once."""
@@ -59,10 +68,7 @@ class Supply:
         if found.rows is not None:
             ids, draws = ids[found.rows], [each[found.rows] for each in draws]
             rows = found.rows if rows is None else rows[found.rows]
-        plans = {name: ColumnPlan(views) for name, views in found.views.items()}
-        if (labels := self.store.catalog.labels) is not None:
-            plans["label"] = ColumnPlan(Views.of(labels, ids))
         try:
-            return Part(rows, self.pipeline.plan(plans, draws, found.steps_done))
+            return Part(rows, self.pipeline.plan(self.untransformed(found, ids), draws, found.steps_done))
         except UnsuitableSample as error:
             raise self.store.files.explain(error, ids) from None

@@ -15,6 +15,7 @@ Delivered = dict[str, Any]
 
 
 class Delivery:
+    device = torch.device("cpu")
     path = "cpu"  # for `stats()`
     stage = ""  # what its time counts as, if not as the making of the samples
 

@@ -2,17 +2,13 @@
 
 from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Self
+from itertools import takewhile
+from typing import Self
 
-from hpcreader.core.errors import ReaderError
-from hpcreader.core.workers import Workers
-from hpcreader.exchange.base import Exchange, Request, rows_by_node
-from hpcreader.exchange.supply import Supply
-from hpcreader.feed.delivery import Delivered, Delivery
-from hpcreader.feed.user_steps import UserSteps
-from hpcreader.kernels.buffer import BatchBuffer, Part
+from hpcreader.exchange.base import Exchange
+from hpcreader.feed.delivery import Delivered
+from hpcreader.feed.fetcher import Fetcher, Underway
 from hpcreader.order import Fetch, Planner
 
 FETCH_BYTES = 4_800_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
@@ -38,81 +34,67 @@ class PrefetchDepth:
 
 
 class Prefetcher:
-    """What it asks of the exchange depends only on what the loop has taken, never on timing.
+    """What it asks of the exchange depends only on what the loop has taken, never on timing."""
 
-    The loop's own thread plans: beside a loop that is busy in Python, each NumPy call of another thread costs 5 ms.
-    """
-
-    def __init__(
-        self,
-        role: int,
-        planner: Planner,
-        supply: Supply,
-        exchange: Exchange,
-        user_steps: UserSteps,
-        delivery: Delivery,
-        depth: PrefetchDepth,
-    ) -> None:
-        self.planner, self.supply, self.delivery, self.meter = planner, supply, delivery, supply.meter
-        self._role, self._exchange, self._depth = role, exchange, depth
-        self._user_steps = user_steps if user_steps.any else None
-        self._worker = Workers(1, "prefetch")
+    def __init__(self, fetcher: Fetcher, planner: Planner, depth: PrefetchDepth) -> None:
+        self.fetcher, self.planner, self._depth, self._meter = fetcher, planner, depth, fetcher.supply.meter
         self._upcoming: Iterator[Fetch] = iter(())
         self._expected: tuple[int, int] | None = None
-        self._queue: deque[tuple[Fetch, Future | None, Future]] = deque()
+        self._queue: deque[Underway] = deque()
 
-    def take(self, epoch: int, start: int) -> tuple[Fetch, Delivered]:
-        """The fetch that begins at this position, and its columns."""
+    def take(self, epoch: int, start: int, pass_start: int) -> tuple[Fetch, Delivered]:
+        """The fetch that has the step at this position, and its columns.
+
+        A pass's first step may prove to be only a look by this rank. In lock step it therefore comes by itself, and the
+        next fetch may have it again.
+        """
+        if self.fetcher.exchange.lock_step and self.fetcher.exchange.serves_any:
+            if start == pass_start:
+                with self._meter.stage("wait"):
+                    fetch = next(self.planner.plan(epoch, start, 1).fetches(1))
+                    return self._awaited(self.fetcher.start(fetch, together=False))
+            if start == self.planner.steps.after(pass_start, 1) and self._expected == (epoch, pass_start):
+                start = pass_start  # which is under way already
         if self._expected != (epoch, start):
             self.stop()
             self._upcoming = self.planner.fetches(epoch, start, self._depth.steps_a_fetch)
         self._expected = None  # an interrupt below leaves the queue in doubt
-        with self.meter.stage("wait"):  # with no threads, requesting does the work
-            while len(self._queue) <= self._depth.fetches_ahead:
-                self._request_next()
-            fetch, _, ready = self._queue.popleft()
-            stop = fetch.steps[-1][2]
+        with self._meter.stage("wait"):
+            self._top_up(self._queue, self._upcoming, together=True)
+            underway = self._queue.popleft()
+            stop = underway.fetch.steps[-1][2]
             self._expected = (epoch, stop) if stop < self.planner.steps.end else (epoch + 1, 0)
-            return fetch, self.delivery.hand_over(ready.result())
+            return self._awaited(underway)
+
+    def alone(self, planner: Planner, epoch: int) -> Iterator[tuple[Fetch, Delivered]]:
+        """All of another planner's epoch, beside whatever pass is under way."""
+        queue: deque[Underway] = deque()
+        upcoming = takewhile(lambda fetch: fetch.epoch == epoch, planner.fetches(epoch, 0, self._depth.steps_a_fetch))
+        try:
+            while self._top_up(queue, upcoming, together=False):
+                with self._meter.stage("wait"):
+                    taken = self._awaited(queue.popleft())
+                yield taken
+        finally:
+            for underway in queue:
+                underway.cancel()
 
     def stop(self) -> None:
         """Drop what was fetched ahead."""
         while self._queue:
-            _, remote, ready = self._queue.pop()
-            if ready.cancel() and remote and not self._exchange.lock_step:
-                remote.cancel()
+            self._queue.pop().cancel()
 
     def close(self) -> None:
-        self._worker.close()
-        self.delivery.close()
+        self.fetcher.close()
 
-    def _request_next(self) -> None:
-        with self.meter.stage("plan"):
-            fetch = next(self._upcoming)
-            ids, store, rows, remote = fetch.ids, self.supply.store, None, None
-            buffer = (self._user_steps or self.delivery).buffer(len(ids))
-            if self._exchange.other_nodes:
-                rows_of = {} if store.placement.everything_is_local else rows_by_node(store.owners(ids))
-                rows = rows_of.pop(store.cluster.node, ids[:0]) if rows_of else None
-                ids = ids if rows is None else ids[rows]
-        if self._exchange.other_nodes:
-            remote = self._exchange.request(Request(self._role, fetch.epoch, fetch.start, fetch.ids, rows_of, buffer))
-        with self.meter.stage("plan"):
-            parts = self.supply.parts(fetch.epoch, ids, rows) if len(ids) else iter(())
-            try:
-                if in_memory := next(parts, None):
-                    buffer.add(in_memory)
-            except ReaderError:  # the other thread meets it again, so that it is raised at its own step
-                parts = self.supply.parts(fetch.epoch, ids, rows)
-        self._queue.append((fetch, remote, self._worker.submit(self._make, fetch, buffer, parts, remote)))
+    def _top_up(self, queue: deque[Underway], upcoming: Iterator[Fetch], together: bool) -> int:
+        while len(queue) <= self._depth.fetches_ahead:
+            with self._meter.stage("plan"):
+                fetch = next(upcoming, None)
+            if fetch is None:
+                break
+            queue.append(self.fetcher.start(fetch, together))
+        return len(queue)
 
-    def _make(self, fetch: Fetch, buffer: BatchBuffer, parts: Iterator[Part | None], remote: Future | None) -> Any:
-        self.supply.fill(buffer, parts)
-        for part in remote.result() if remote else ():
-            buffer.add(part)
-        if self._user_steps:
-            sent, buffer = buffer, self.delivery.buffer(len(fetch.ids))
-            if len(fetch.ids):
-                buffer.add(self._user_steps.run(fetch.epoch, fetch.ids, sent))
-        with self.meter.stage(self.delivery.stage or self.supply.stage):
-            return self.delivery.finish(buffer)
+    def _awaited(self, underway: Underway) -> tuple[Fetch, Delivered]:
+        return underway.fetch, self.fetcher.delivery.hand_over(underway.made.result())

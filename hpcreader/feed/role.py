@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, Self
 
-import numpy as np
-
 from hpcreader.comm.launch import NO_WORKERS
 from hpcreader.core.errors import ClusterError, ConfigError
 from hpcreader.feed.advice import Advisor
 from hpcreader.feed.batch import Batch, BatchInfo
+from hpcreader.feed.cursor import Cursor
+from hpcreader.feed.looking import describe, one_sample
 from hpcreader.feed.prefetch import Prefetcher
 from hpcreader.feed.state import read_state
+from hpcreader.order import Fetch, Planner, Steps
 
 
 class Owner(Protocol):
@@ -31,7 +32,7 @@ class Feed:
 
     prefetcher: Prefetcher
     identity: dict[str, Any]  # the fixed part of its resume state
-    names: Callable[[np.ndarray], list[str]]
+    cursor: Cursor
     advisor: Advisor
     store: dict[str, Any]  # where this node's records are
 
@@ -43,7 +44,8 @@ class Delivered:
     start: int
     stop: int
     digest: int = 0
-    others: tuple[int, int] | None = None  # the other ranks' term, and the stop that it was computed for
+    others: int = 0  # the other ranks' term, as far as it has been worked out
+    others_stop: int = 0
 
 
 class Role:
@@ -55,16 +57,18 @@ class Role:
     """
 
     def __init__(self, owner: Owner, feed: Feed) -> None:
-        self.name = feed.prefetcher.planner.order.role
-        self.data, self._prefetcher, self._identity, self._names = owner, feed.prefetcher, feed.identity, feed.names
+        self.name, self.data = feed.prefetcher.planner.order.role, owner
+        self._prefetcher, self._identity, self._cursor = feed.prefetcher, feed.identity, feed.cursor
         self._advisor, self._steps, self._store = feed.advisor, feed.prefetcher.planner.steps, feed.store
+        self._fetcher = fetcher = feed.prefetcher.fetcher
+        self._meter, self._names, self._cut = (
+            fetcher.supply.meter,
+            fetcher.supply.store.catalog.names,
+            fetcher.delivery.cut,
+        )
         self.structure: Callable[[dict[str, Any]], BatchInfo] = Batch
-        self._epoch = self._position = 0  # after the last sample delivered
-        self._resuming = False  # the next pass goes on from that position
-        self._spent: int | None = None  # a loaded epoch of which `last_batch: drop` leaves nothing
-        self._pass: object | None = None
         self._delivered: dict[int, Delivered] = {}
-        self._samples = self._batches = 0
+        self._open_passes = self._samples = self._batches = 0
 
     def __len__(self) -> int:
         return len(self._steps)
@@ -79,45 +83,60 @@ class Role:
     @property
     def epochs_done(self) -> float:
         """With a fraction in mid-epoch."""
-        return self._epoch + self._position / max(1, self._steps.samples)
+        epoch, position = self._cursor.counted
+        return epoch + position / max(1, self._steps.samples)
+
+    @property
+    def in_pass(self) -> bool:
+        """Whether a loop over this role has begun, and has neither ended nor been broken off."""
+        return self._open_passes > 0
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch: from its start, or from the loaded step if a loaded state is in it."""
         epoch = operator.index(epoch)
         if epoch < 0:
             raise ConfigError(f"epochs count from 0, so there is no epoch {epoch}")
-        if self._resuming and epoch == self._spent:
-            self._epoch, self._position = epoch, self._steps.end
-        elif not (self._resuming and epoch == self._epoch):
-            self._go_to(epoch, 0)
+        self._cursor.set_epoch(epoch)
 
     def epochs(self, count: int) -> Iterator[int]:
         """The epochs below `count` that are still to do."""
-        for epoch in range(self._next_start()[0], count):
+        for epoch in range(self._cursor.next_start()[0], count):
             self.set_epoch(epoch)
             yield epoch
 
     def state_dict(self) -> dict[str, Any]:
         """Counts delivered samples. Small, JSON-ready, not collective, and the same on every rank."""
-        return self._identity | {"epoch": self._epoch, "position": self._position}
+        return self._identity | dict(zip(("epoch", "position"), self._cursor.place, strict=True))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, data_changed: bool = False) -> None:
         """Go on from there, on any number of ranks and with any batch size."""
-        epoch, position = read_state(state, self._identity, self._steps)
-        self._spent = None if position < self._steps.end else epoch
-        self._go_to(*((epoch, position) if self._spent is None else (epoch + 1, 0)))
-        self._resuming = True
+        self._cursor.load(*read_state(state, self._identity, self._steps, data_changed))
+
+    def whole(self) -> "Whole":
+        """Every sample of the role, on this rank alone and in batches of its usual size. It is not collective.
+
+        if data.rank == 0:
+            for batch in data["validate"].whole():
+                ...
+        """
+        planner = self._prefetcher.planner
+        steps = Steps(planner.order.size, -(-self._steps.batch_size // self._steps.ranks), 1)
+        return Whole(self._all_of(Planner(planner.order, steps, 0, planner.skipped)), len(steps))
+
+    def sample(self, name_or_id: str | int, raw: bool = False) -> Any:
+        """One sample's tensors, as the next pass will transform them or else `raw`. It is not collective."""
+        self.data.check_usable()
+        return one_sample(self._fetcher, name_or_id, None if raw else self._cursor.next_start()[0])
 
     def stats(self) -> dict[str, Any]:
         """This rank's counters and seconds by stage, each epoch's order digest, and its node's store."""
-        meter = self._prefetcher.meter
         return {
             "batches": self._batches,
             "samples": self._samples,
-            **{name: meter.counts[name] for name in ("messages", "bytes_received", "read_again")},
+            **{name: self._meter.counts[name] for name in ("messages", "bytes_received", "read_again")},
             "seconds": self.seconds(),
             "digests": {epoch: self._digest(epoch) for epoch in list(self._delivered)},
-            "path": self._prefetcher.delivery.path,
+            "path": self._fetcher.delivery.path,
             "store": self.store_stats(),
         }
 
@@ -125,7 +144,7 @@ class Role:
         return dict(self._store)
 
     def seconds(self) -> dict[str, float]:
-        return {"wait": 0.0, **self._prefetcher.meter.seconds}
+        return {"wait": 0.0, **self._meter.seconds}
 
     def quiet(self) -> None:
         """Do not say so if the reader is the bottleneck."""
@@ -137,26 +156,43 @@ class Role:
 
     def __iter__(self) -> Iterator[Any]:
         self.data.check_usable()
-        epoch, start = self._next_start()
-        self._go_to(epoch, start)
-        self._pass = this_pass = object()
-        self._delivered[epoch] = delivered = Delivered(start, start)
-        cut, batch_size, end = self._prefetcher.delivery.cut, self._steps.batch_size, self._steps.end
+        cursor, end = self._cursor, self._steps.end
+        this = cursor.begin()
+        epoch, start, delivered = this.epoch, this.stop, Delivered(this.stop, this.stop)
         self._advisor.begin_pass()
-        while start < end:
-            fetch, columns = self._prefetcher.take(epoch, start)
-            self._advisor.consider()
-            for first, last, start, global_size, digest in fetch.steps:
-                batch = self.structure(cut(columns, first, last))
-                batch.epoch, batch.step, batch.global_size = epoch, (start - 1) // batch_size, global_size
-                batch._samples = fetch.ids, fetch.valid, first, last, self._names
-                self._epoch, self._position = (epoch, start) if start < end else (epoch + 1, 0)
-                delivered.stop, delivered.digest = start, delivered.digest + digest
-                self._batches, self._samples = self._batches + 1, self._samples + last - first
-                yield batch
-                if start < end:
-                    self._check_current(this_pass)
-            del columns, batch  # so that their memory can serve the next fetch
+        self._open_passes += 1
+        try:
+            if start >= end:
+                cursor.count(this, start)
+            while start < end:
+                is_first, origin = delivered.start == start, start
+                fetch, columns = self._prefetcher.take(epoch, start, delivered.start)
+                self._advisor.consider()
+                for first, last, start, global_size, digest in fetch.steps:
+                    if start <= origin:  # the first step, which came by itself
+                        continue
+                    batch = self._batch(fetch, columns, first, last, start, global_size, self._steps)
+                    delivered.stop, delivered.digest = start, delivered.digest + digest
+                    self._batches, self._samples = self._batches + 1, self._samples + last - first
+                    if is_first:
+                        cursor.open(this, start)
+                        self._delivered.setdefault(epoch, delivered)
+                        yield batch
+                        self._go_on(cursor.is_open(this), start)
+                        if cursor.is_open(this):
+                            cursor.count(this, start)
+                        self._delivered[epoch], is_first = delivered, False
+                    else:
+                        cursor.advance(start)
+                        yield batch
+                        self._go_on(cursor.current is this, start)
+                columns = batch = None  # type: ignore[assignment]  # their memory can serve the next fetch
+        finally:
+            cursor.leave(this)
+            self._open_passes -= 1
+
+    def __repr__(self) -> str:
+        return describe(self._fetcher, self._steps, self._store)
 
     def close(self) -> None:
         """Close the reader that this role belongs to."""
@@ -174,26 +210,51 @@ class Role:
     def __reduce__(self) -> NoReturn:
         raise ClusterError(f"a role cannot be pickled or copied: save its state_dict(). {NO_WORKERS}")
 
-    def _next_start(self) -> tuple[int, int]:
-        return (self._epoch, self._position) if self._resuming or not self._position else (self._epoch + 1, 0)
+    def _batch(
+        self, fetch: Fetch, columns: Any, first: int, last: int, stop: int, global_size: int, steps: Steps
+    ) -> Any:
+        batch = self.structure(self._cut(columns, first, last))
+        batch.epoch, batch.global_size = fetch.epoch, global_size
+        batch.step = (stop - 1) // steps.batch_size - (steps.joins_last and stop == steps.samples)
+        batch._samples = fetch.ids, fetch.valid, first, last, self._names
+        return batch
 
-    def _go_to(self, epoch: int, position: int) -> None:
-        self._epoch, self._position, self._resuming, self._pass = epoch, position, False, None
-
-    def _check_current(self, this_pass: object) -> None:
+    def _all_of(self, planner: Planner) -> Iterator[Any]:
         self.data.check_usable()
-        if self._pass is not this_pass:
-            raise ClusterError(
-                f'this iterator over "{self.name}" was ended by a newer one, set_epoch or load_state_dict'
-            )
+        for fetch, columns in self._prefetcher.alone(planner, self._cursor.next_start()[0]):
+            for first, last, stop, global_size, _ in fetch.steps:
+                yield self._batch(fetch, columns, first, last, stop, global_size, planner.steps)
+                self.data.check_usable()
+
+    def _go_on(self, current: bool, start: int) -> None:
+        if start < self._steps.end:
+            self.data.check_usable()
+            if not current:
+                raise ClusterError(
+                    f'this iterator over "{self.name}" was ended by a newer one, set_epoch or load_state_dict'
+                )
 
     def _digest(self, epoch: int) -> str:
         """No call is collective, so the other ranks' terms are worked out from the order."""
         delivered = self._delivered[epoch]
-        if delivered.others is None or delivered.others[1] != delivered.stop:
-            others = self._prefetcher.planner.others_digest(epoch, delivered.start, delivered.stop)
-            delivered.others = others, delivered.stop
-        return digest_text(delivered.digest + delivered.others[0])
+        if delivered.others_stop < delivered.stop:
+            start = max(delivered.start, delivered.others_stop)
+            delivered.others += self._prefetcher.planner.others_digest(epoch, start, delivered.stop)
+            delivered.others_stop = delivered.stop
+        return digest_text(delivered.digest + delivered.others)
+
+
+class Whole(Iterator[Any]):
+    """An iterator over batches that knows how many there are."""
+
+    def __init__(self, batches: Iterator[Any], count: int) -> None:
+        self._batches, self._count = batches, count
+
+    def __next__(self) -> Any:
+        return next(self._batches)
+
+    def __len__(self) -> int:
+        return self._count
 
 
 def digest_text(total: int) -> str:

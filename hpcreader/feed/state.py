@@ -7,8 +7,9 @@ import xxhash
 
 from hpcreader.core.errors import StateError
 from hpcreader.order import ORDER_VERSION, Order, Steps
+from hpcreader.store.content import differs
 
-STATE_VERSION = 1
+STATE_VERSION = 2  # version 1 lacks the content after the fingerprint
 MEANINGS = {
     "role": "role",
     "list": "sample list (its names, their order or their labels)",
@@ -18,35 +19,45 @@ MEANINGS = {
 }
 
 
-def identity(order: Order, fingerprint: str) -> dict[str, Any]:
+def identity(order: Order, fingerprint: str, content: str) -> dict[str, Any]:
     """All that decides the order. Ranks, batch size and where the data is do not."""
     selected = order.selected
     return {
         "version": STATE_VERSION,
         "order_version": ORDER_VERSION,
         "role": order.role,
-        "list": fingerprint,
+        "list": f"{fingerprint}:{content}",  # in one key, so that a checkpoint of version 1 has every key
         "selection": "all" if selected is None else xxhash.xxh3_64_hexdigest(selected.astype("<i8", copy=False).data),
         "shuffle": order.shuffle,
         "seed": order.seed,
     }
 
 
-def read_state(state: Mapping[str, Any], expected: dict[str, Any], steps: Steps) -> tuple[int, int]:
+def read_state(
+    state: Mapping[str, Any], expected: dict[str, Any], steps: Steps, data_changed: bool = False
+) -> tuple[int, int]:
     """The epoch and the position to go on from, which is `steps.end` if `last_batch: drop` leaves out all the rest."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise StateError("this is not a state from a role's state_dict()")
-    if (state["version"], state.get("order_version")) != (STATE_VERSION, ORDER_VERSION):
+    if state["version"] not in (1, STATE_VERSION) or state.get("order_version") != ORDER_VERSION:
         raise StateError(
             f"the state has version {state['version']} and order version {state.get('order_version')}, but this "
-            f"hpcreader reads {STATE_VERSION} and {ORDER_VERSION}: use the release that wrote it"
+            f"hpcreader reads 1 to {STATE_VERSION} and {ORDER_VERSION}: use the release that wrote it"
         )
+    (then, _, content), (now, _, content_now) = (str(each.get("list")).partition(":") for each in (state, expected))
+    state, expected = {**state, "list": then}, expected | {"list": now}
     changed = [key for key in MEANINGS if state.get(key) != expected[key]]
     if "list" in changed and "selection" in changed:
         changed.remove("selection")  # which follows from the list
     if changed:
         differences = (f"{MEANINGS[key]}: {state.get(key)} then, {expected[key]} now" for key in changed)
         raise StateError(f"the state was saved with another {'; and another '.join(differences)}")
+    if not data_changed and differs(content, content_now):
+        raise StateError(
+            "the list is the same, but its samples are not those that the state was saved with: the files were written "
+            "again, so ids, and any split, now stand for other data. To go on all the same, call "
+            "load_state_dict(state, data_changed=True)"
+        )
     epoch, position = state.get("epoch"), state.get("position")
     if not (isinstance(epoch, int) and isinstance(position, int) and epoch >= 0 and 0 <= position <= steps.samples):
         raise StateError(f"the state is damaged: epoch {epoch!r}, position {position!r} of {steps.samples}")

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial, reduce
 
 import numpy as np
 
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.columns import Columns, Views, sample_of
-from hpcreader.core.errors import DataError, UnsuitableSample
+from hpcreader.core.errors import ConfigError, DataError, UnsuitableSample
 from hpcreader.core.fields import Sample
+from hpcreader.core.randomness import changed, snapshot
 from hpcreader.exchange.supply import Supply
 from hpcreader.kernels.buffer import BatchBuffer, Part, as_plan
 from hpcreader.kernels.plan import ColumnPlan
@@ -18,6 +20,7 @@ from hpcreader.transforms.bound import BoundTransform, Draws
 from hpcreader.transforms.call import CallResult
 
 TRIED = 32  # samples, from which the fields that a `call` returns are learnt
+UNREPLAYABLE = "so its batches could not be replayed: take all randomness from the `rng` that it is given"
 
 
 class UserSteps:
@@ -42,9 +45,17 @@ class UserSteps:
         supply, ids, step = self._supply, np.array([sample]), self.pipeline.steps[-1]
         buffer, draws = self.buffer(1), supply.draws(0, ids)
         supply.fill(buffer, supply.parts(0, ids))
-        columns = self._made(step, self._run(ids, buffer.finish(None), draws, len(self.pipeline.steps) - 1), 1)
-        returned = self._call(step, ids, columns, draws, 0)
-        return CallResult.of(step.transform, step.before, sample_of(columns, 0), returned)  # type: ignore[arg-type]
+        plans = self._run(ids, buffer.finish(None), draws, len(self.pipeline.steps) - 1)
+        given, before = [self._made(step, plans, 1) for _ in range(2)], snapshot()
+        shapes, (once, again) = (
+            sample_of(given[0], 0),
+            (deepcopy(self._call(step, ids, each, draws, 0)) for each in given),
+        )
+        if drawn := changed(before, snapshot()):
+            raise ConfigError(f"{step.where}: it draws from {drawn[0]}, {UNREPLAYABLE}")
+        if once.keys() != again.keys() or any(once[name].tobytes() != again[name].tobytes() for name in once):
+            raise ConfigError(f"{step.where}: it gave two results for one sample and one `rng`, {UNREPLAYABLE}")
+        return CallResult.of(step.transform, step.before, shapes, once)  # type: ignore[arg-type]
 
     def bind_call(self, tried: Sequence[CallResult]) -> None:
         """Bind the steps after that call, up to the next one."""
@@ -63,11 +74,11 @@ class UserSteps:
         return Part(None, self._run(ids, buffer.finish(self._workers), draws, len(self.pipeline.steps)))
 
     def alone(self, epoch: int, ids: np.ndarray) -> Columns:
-        """Finished samples, on the CPU, made now by this thread and its workers with no other rank's help."""
+        """Finished samples, on the CPU, made now from their files."""
         buffer = BatchBuffer(self.pipeline.fields, len(ids), BufferPool(), self.pipeline.coefficients)
         if len(ids):
             sent = self.buffer(len(ids)) if self.any else buffer
-            self._supply.fill(sent, self._supply.parts(epoch, ids))
+            self._supply.fill(sent, self._supply.parts(epoch, ids, own=False))
             if self.any:
                 buffer.add(self.run(epoch, ids, sent))
         return buffer.finish(self._workers)

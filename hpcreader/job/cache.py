@@ -45,12 +45,8 @@ def cache(dataset: Any, *, comm: "MPI.Intracomm | None" = None, **settings: Any)
                 data = start(config, comm, None, open_dataset)
     [source] = sources
     source.items.stop_watching()
-    try:
-        for role in data.roles:
-            data[role].structure = lambda tensors: as_batch(source.layout.rebuild(tensors))
-    except ConfigError:  # the same on every rank, and the caller gets nothing to close
-        data.close()
-        raise
+    for role in data.roles:
+        data[role].structure = lambda tensors: as_batch(source.layout.rebuild(tensors))
     return data[data.roles[0]]
 
 
@@ -61,7 +57,7 @@ def _config(settings: dict[str, Any]) -> dict[str, Any]:
             'hpcreader.cache holds items as the data set returns them, so it cannot honour "hold: encoded": '
             "remove that, or give the files to the image or video reader"
         )
-    reader = {key: settings.pop(key) for key in (keys.READER_KEYS - keys.TOP_KEYS) & settings.keys()}
+    reader = {key: settings.pop(key) for key in (keys.READER_KEYS - keys.TOP_KEYS | {"last_batch"}) & settings.keys()}
     return settings | {"reader": [reader | {"name": "dataset"}], "data_store": store}
 
 

@@ -15,7 +15,7 @@ from hpcreader.exchange.base import Exchange
 from hpcreader.feed.distributed import init_process_group
 from hpcreader.feed.role import Feed, Role
 from hpcreader.job.rank import Rank
-from hpcreader.job.roles import check_role, check_steps
+from hpcreader.job.roles import check_role
 from hpcreader.watchdog.shutdown import Shutdown
 
 
@@ -55,7 +55,6 @@ class Data:
 
     def __getitem__(self, role: str) -> Role:
         check_role(role, self._roles)
-        check_steps(role, self._feeds[role].prefetcher.planner.steps)
         return self._roles[role]
 
     def init_torch_distributed(self, backend: str | None = None, **options: Any) -> None:

@@ -17,6 +17,8 @@ from hpcreader.exchange.base import Exchange
 from hpcreader.exchange.direct import Direct
 from hpcreader.exchange.supply import Supply
 from hpcreader.feed.advice import Advisor
+from hpcreader.feed.cursor import Cursor
+from hpcreader.feed.fetcher import Fetcher
 from hpcreader.feed.gpu_trial import choose_deliveries
 from hpcreader.feed.prefetch import PrefetchDepth, Prefetcher
 from hpcreader.feed.role import Feed
@@ -26,6 +28,7 @@ from hpcreader.job import run_record
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import make_order, make_steps
 from hpcreader.order import Planner
+from hpcreader.store.content import content_of
 from hpcreader.store.store import Store
 
 
@@ -41,9 +44,10 @@ def start_feeds(
     for store in stores:
         resources.callback(store.close)
     fingerprints = cluster.from_first(lambda: [fingerprint(store.catalog) for store in stores])
+    identities = [(each, content_of(store, rank.meter)) for store, each in zip(stores, fingerprints, strict=True)]
     supplies = cluster.agree(lambda: [supply for store in stores for supply in _supplies(config, store, rank)])
     user_steps = [_bound_user_steps(supply) for supply in supplies]
-    record = cluster.agree(lambda: run_record.publish(config, cluster, stores, fingerprints))
+    record = cluster.agree(lambda: run_record.publish(config, cluster, stores, identities))
     roles = [(supply, steps.pipeline) for supply, steps in zip(supplies, user_steps, strict=True)]
     deliveries = choose_deliveries(roles, device, cluster, resources)
     on_gpu = cluster.total(*(delivery.path == "gpu" for delivery in deliveries))
@@ -57,9 +61,9 @@ def start_feeds(
         wide = bool(on_gpu[number]) or (pipeline.owner_steps > 0 and not user_steps[number].any)
         depth = PrefetchDepth.of((size + 8) * -(-steps.batch_size // steps.ranks), wide, exchange)
         feeds[supply.role] = Feed(
-            Prefetcher(number, planner, supply, exchange, user_steps[number], deliveries[number], depth),
-            identity(supply.order, fingerprints[place]),
-            store.catalog.names,
+            Prefetcher(Fetcher(number, supply, exchange, user_steps[number], deliveries[number]), planner, depth),
+            identity(supply.order, *identities[place]),
+            Cursor(steps.end),
             Advisor(supply.role, supply.meter, rank.workers.count + 1, speaks=cluster.rank == 0),
             usages[place],
         )

@@ -22,6 +22,8 @@ from hpcreader.job.agreement import ConfigSource
 from hpcreader.job.roles import make_order, make_steps, reader_of
 from hpcreader.order import Order, Planner, Steps, select
 
+OLD_GRAMMARS = {"hdf5": "caffe_hdf5", "numpy": "lbann_numpy"}
+
 
 @dataclass(frozen=True)
 class OfflineRole:
@@ -33,6 +35,7 @@ class OfflineRole:
     ranks: int
     steps: Steps
     skipped: np.ndarray | None  # None unless a run record says
+    content: str = ""  # as a run record has it
 
     def planner(self, rank: int | None) -> Planner:
         """For that rank's shares, or with None for whole steps."""
@@ -53,7 +56,7 @@ class OfflineRole:
 
 
 def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, ranks: int | None) -> OfflineRole:
-    skipped = None
+    skipped, content, version = None, "", records.RECORD_VERSION
     if records.MARK in source if isinstance(source, Mapping) else records.is_record(source):
         name = "config" if isinstance(source, Mapping) else os.fspath(source)
         try:
@@ -63,6 +66,7 @@ def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, r
             reader, ranks = reader_of(config, role), int(record["ranks"]) if ranks is None else ranks
             described = record["readers"][config.reader.index(reader)]
             catalog, skipped = _recorded_catalog(reader, described), np.fromiter(described["skipped"], np.int64)
+            content, version = str(described.get("content", "")), record[records.MARK]
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError, zlib.error) as error:
             raise StateError(f"{name}: the run record is damaged ({type(error).__name__}: {error})") from None
     else:
@@ -76,7 +80,10 @@ def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, r
         raise ConfigError(f"a job has at least 1 rank, not {ranks}")
     roles = select(reader, catalog)
     order = make_order(config, reader, role, len(catalog), roles[role])
-    return OfflineRole(config, reader, catalog, roles, order, ranks, make_steps(config, reader, order, ranks), skipped)
+    steps = make_steps(config, reader, order, ranks)
+    if version == 1:  # whose splits had their reader's last_batch, and whose last steps never joined
+        steps = replace(steps, last_batch=reader.last_batch, joins_last=False)
+    return OfflineRole(config, reader, catalog, roles, order, ranks, steps, skipped, content)
 
 
 def _listed_catalog(reader: Reader) -> Catalog:
@@ -90,6 +97,8 @@ def _listed_catalog(reader: Reader) -> Catalog:
 def _recorded_config(record: records.Record) -> records.Record:
     """A record that leaves `shuffle` out means its default, whatever the role is called."""
     readers = [{"shuffle": reader.get("role", "train") == "train"} | reader for reader in record["config"]["reader"]]
+    if record[records.MARK] == 1:  # when any list of arrays could have several paths on a line
+        readers = [reader | {"name": OLD_GRAMMARS.get(reader["name"], reader["name"])} for reader in readers]
     return dict(record["config"], reader=readers)
 
 

@@ -15,7 +15,7 @@ from hpcreader.job.data import Data
 from hpcreader.job.feeding import start_feeds
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import replicas
-from hpcreader.job.stores import OpenList, open_store
+from hpcreader.job.stores import OpenList, check_roles, open_store
 from hpcreader.store.preload import preload
 from hpcreader.store.summary import summarise
 
@@ -45,6 +45,7 @@ def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrid
         device = choose_device(config.device, cluster, whole_job=comm is None)
         rank = Rank.start(cluster, config, undo)
         stores = [open_store(reader, rank, lists) for reader in config.reader]
+        check_roles(config, stores, rank)
         budget = preload(stores, config.data_store, rank.meter)
         usages = [summarise(store, budget) for store in stores]
         return Data(config, device, rank, *start_feeds(config, device, rank, stores, usages, undo), undo)

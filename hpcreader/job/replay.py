@@ -12,7 +12,7 @@ from hpcreader.comm import Cluster
 from hpcreader.config.overrides import Overrides
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.columns import Column, Columns, Ragged
-from hpcreader.core.errors import DamagedSample
+from hpcreader.core.errors import DamagedSample, StateError
 from hpcreader.core.fields import Field, Fields, WiderFields, union
 from hpcreader.core.log import log
 from hpcreader.core.meter import Meter
@@ -23,6 +23,7 @@ from hpcreader.job.agreement import ConfigSource
 from hpcreader.job.offline import OfflineRole, offline_role
 from hpcreader.job.rank import Rank
 from hpcreader.order import StepPlan
+from hpcreader.store.content import content_now, differs
 from hpcreader.store.store import Store
 
 if TYPE_CHECKING:
@@ -101,6 +102,11 @@ def _replay(
         Selection.of(offline.catalog, offline.roles),
     )
     with closing(Store(reader, offline.catalog, selection, source, this_rank.cluster, this_rank.workers)) as store:
+        if offline.content and differs(offline.content, content_now(store, this_rank.meter)):
+            raise StateError(
+                f"the files of {offline.catalog.listing.origin} were written again since the run, so this is not the "
+                "batch that it had. To see the step of today's data, give the config in place of the run record"
+            )
         supply = Supply(store, offline.order, this_rank.meter)
         if offline.skipped is None and offline.reader.max_bad_samples:
             offline = _with_holes(offline, supply, epoch, start)

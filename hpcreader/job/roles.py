@@ -39,7 +39,13 @@ def make_steps(config: Config, reader: Reader, order: Order, ranks: int) -> Step
     """A replica's ranks share a batch, so here they count as one."""
     shares = replicas(config, ranks)
     batch_size = reader.mini_batch_size or (reader.batch_size_per_rank or 1) * shares
-    return Steps(order.size, batch_size, shares, reader.last_batch)
+    own = None if order.role != reader.role and reader.last_batch == "drop" else reader.last_batch
+    # Dropping from a role that is not shuffled would lose the same samples every time.
+    last_batch = own or (config.last_batch if order.shuffle or config.last_batch == "short" else None)
+    joins = (
+        last_batch is None and not order.shuffle and order.size > batch_size and 0 < order.size % batch_size < shares
+    )
+    return Steps(order.size, batch_size, shares, last_batch, joins)
 
 
 def check_steps(role: str, steps: Steps) -> None:
@@ -54,9 +60,9 @@ def check_steps(role: str, steps: Steps) -> None:
             'with nothing. Raise the batch size, or set last_batch to "short" (accept empty batches): "drop" and '
             '"pad" change only the last step'
         )
-    if steps.last_batch is None and steps.smallest < steps.ranks:
+    if steps.last_batch is None and steps.last_size < steps.ranks:
         raise ConfigError(
-            f'role "{role}" ends with a step of {steps.smallest} samples, which leaves some of the {steps.ranks} ranks '
-            'with nothing. Set last_batch to "drop" (leave it out), "pad" (repeat samples, marked by batch.valid) '
+            f'role "{role}" ends with a step of {steps.last_size} samples, which leaves some of the {steps.ranks} '
+            'ranks with nothing. Set last_batch to "drop" (leave it out), "pad" (repeat samples, marked by batch.valid) '
             'or "short" (accept empty batches)'
         )

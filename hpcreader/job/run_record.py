@@ -28,13 +28,15 @@ if TYPE_CHECKING:
     from hpcreader.store.store import Store
 
 MARK = "hpcreader_run_record"
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 LONGEST_LOGGED = 2**14  # characters
 
 Record = dict[str, Any]
 
 
-def publish(config: Config, cluster: "Cluster", stores: Sequence["Store"], prints: Sequence[str]) -> Record | None:
+def publish(
+    config: Config, cluster: "Cluster", stores: Sequence["Store"], identities: Sequence[tuple[str, str]]
+) -> Record | None:
     """On rank 0: make the record, log it, and save it if the config asks."""
     if cluster.rank:
         return None
@@ -44,7 +46,7 @@ def publish(config: Config, cluster: "Cluster", stores: Sequence["Store"], print
         "ranks": cluster.size,
         "nodes": cluster.nodes,
         "config": to_tree(config),
-        "readers": [_describe(store, fingerprint) for store, fingerprint in zip(stores, prints, strict=True)],
+        "readers": [_describe(store, *each) for store, each in zip(stores, identities, strict=True)],
     }
     text = json.dumps(record, separators=(",", ":"))
     if config.run_record:
@@ -70,10 +72,10 @@ def read_record(path: str | os.PathLike[str]) -> Record:
 
 
 def check_version(record: Record, name: str) -> None:
-    if (record[MARK], record["order_version"]) != (RECORD_VERSION, ORDER_VERSION):
+    if record[MARK] not in (1, RECORD_VERSION) or record["order_version"] != ORDER_VERSION:
         raise StateError(
             f"{name}: the run record has version {record[MARK]!r} and order version {record['order_version']!r}, but "
-            f"this hpcreader reads {RECORD_VERSION} and {ORDER_VERSION}: use the release that wrote it"
+            f"this hpcreader reads 1 to {RECORD_VERSION} and {ORDER_VERSION}: use the release that wrote it"
         )
 
 
@@ -100,7 +102,7 @@ def changed(listing: Listing, how: str) -> StateError:
     return StateError(f"{listing.origin} has changed since the run: {how}")
 
 
-def _describe(store: "Store", fingerprint: str) -> Record:
+def _describe(store: "Store", fingerprint: str, content: str) -> Record:
     catalog = store.catalog
     counts: Any = None
     groups: Any = None
@@ -112,6 +114,7 @@ def _describe(store: "Store", fingerprint: str) -> Record:
         groups = "listed" if listed else _packed(catalog.groups)
     return {
         "fingerprint": fingerprint,
+        "content": content,
         "entries": len(catalog.listing),
         "samples": len(catalog),
         "matched": _packed(catalog.listing.entries) if store.reader.data_file_pattern else None,

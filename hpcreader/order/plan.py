@@ -102,7 +102,7 @@ class Planner:
     def _digest(self, epoch: int, start: int, stop: int) -> int:
         total = 0
         while start < stop:
-            plan = self.plan(epoch, start, self._steps_at_once)
+            plan = self.plan(epoch, start, min(self._steps_at_once, (stop - start) // self.steps.batch_size + 2))
             total += int(plan.digests[plan.edges[1:] <= stop].sum())
             start = int(plan.edges[-1])
         return total

@@ -17,9 +17,11 @@ class Steps:
     batch_size: int
     ranks: int
     last_batch: str | None = None
+    joins_last: bool = False  # the last few samples, too few for the ranks, are part of the step before
 
     def __len__(self) -> int:
-        return self.samples // self.batch_size if self.last_batch == "drop" else -(-self.samples // self.batch_size)
+        whole = self.last_batch == "drop" or self.joins_last
+        return self.samples // self.batch_size if whole else -(-self.samples // self.batch_size)
 
     @property
     def end(self) -> int:
@@ -27,7 +29,7 @@ class Steps:
         return len(self) * self.batch_size if self.last_batch in ("drop", "pad") else self.samples
 
     @property
-    def smallest(self) -> int:
+    def last_size(self) -> int:
         return self.end - (len(self) - 1) * self.batch_size
 
     def after(self, start: int, count: int) -> int:
@@ -39,12 +41,14 @@ class Steps:
         step = start // self.batch_size
         if start % self.batch_size and (step + 1) * self.batch_size - start < self.ranks:
             step += 1
-        return min((step + count) * self.batch_size, self.end)
+        return (step + count) * self.batch_size if step + count < len(self) else self.end
 
     def edges(self, start: int, count: int) -> np.ndarray:
         """Where up to `count` steps from `start` begin, and where the last ends."""
         stop = self.after(start, count)
-        return np.concatenate([[start], np.arange(self.after(start, 1), stop, self.batch_size), [stop]])
+        return np.concatenate(
+            [[start], np.arange(self.after(start, 1), min(stop, len(self) * self.batch_size), self.batch_size), [stop]]
+        )
 
     def shares(self, edges: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
         """The first position and the length of the rank's share of each step, as `numpy.array_split` cuts."""
@@ -53,7 +57,8 @@ class Steps:
 
     def place(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The step and the rank that each position falls to."""
-        steps, offsets = np.divmod(positions, self.batch_size)
-        each, extra = np.divmod(np.minimum(self.batch_size, self.end - steps * self.batch_size), self.ranks)
+        steps = np.minimum(positions // self.batch_size, len(self) - 1)
+        offsets = positions - steps * self.batch_size
+        each, extra = np.divmod(np.where(steps == len(self) - 1, self.last_size, self.batch_size), self.ranks)
         among_longer = offsets < extra * (each + 1)
         return steps, np.where(among_longer, offsets // (each + 1), (offsets - extra) // np.maximum(each, 1))

@@ -71,9 +71,10 @@ class Decoder:
         boxes_read: Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]],
         workers: Workers,
         meter: Meter,
+        own: bool,
     ) -> dict[str, Views]:
         """Decode as little as will do of each sample, on all threads."""
-        held, rows_read = self._held(ids, boxes_read, workers, meter)
+        held, rows_read = self._held(ids, boxes_read, workers, meter) if own else ({}, {})
         entries, draws = ids.tolist(), [None] * len(ids) if clip_draws is None else clip_draws.tolist()
         samples: list[Sample] = [{}] * len(ids)
         meter.counts["read_again"] += len(ids) - len(held)

@@ -29,7 +29,6 @@ SMALL_CHUNK = 64 * 2**20  # bytes; a few more of these on one node than on anoth
 EXTENTS_A_RANK = 8  # at least, where sizes vary, so that runs of large records are shared out
 LONGEST_EXTENT = 2048
 READ_GROWTH = 8  # from one read of ragged rows to the next
-PROBES = 32  # records, over all ranks, from which sizes are estimated
 
 
 class Filler(ABC):
@@ -127,14 +126,11 @@ class HeapFiller(Filler):
         return self._heaps[-1]
 
     def _probe_with(self, measure: Callable[[int], int]) -> None:
-        """Call `measure(record)` for a few of this rank's records, on all its threads. Collective."""
-        placement = self.store.placement
-        mine = placement.mine()
-        count = sum(map(len, mine))
-        picks = np.linspace(0, count, min(count, -(-PROBES // self.cluster.size)), endpoint=False).astype(int)
-        slots = [mine[k // placement.extent][k % placement.extent] for k in picks.tolist()]
-        tasks = (partial(measure, self.selection.record_ids(range(slot, slot + 1)).item()) for slot in slots)
-        progress = Progress(f"sizing {self.store.reader.role}", min(PROBES, self.selection.count), "records")
+        """Call `measure(record)` for a few records, each on the rank that reads it. Collective."""
+        records = np.sort(self.selection.witnesses())
+        mine = self.store.placement.readers(self.selection.slots(records)) == self.cluster.rank
+        tasks = (partial(measure, record) for record in records[mine].tolist())
+        progress = Progress(f"sizing {self.store.reader.role}", len(records), "records")
         work_together(self.cluster, tasks, self.store.workers.count + 1, progress)
 
     def _count(self, samples: Mapping[str, Views]) -> np.ndarray:

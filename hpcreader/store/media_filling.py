@@ -14,6 +14,7 @@ from hpcreader.core.fields import Fields, Sample, union
 from hpcreader.core.meter import Meter
 from hpcreader.kernels.plan import ColumnPlan
 from hpcreader.store.arena import Arenas
+from hpcreader.store.content import digest_of_file
 from hpcreader.store.decoder import plans_of
 from hpcreader.store.filling import HeapFiller
 from hpcreader.store.store import Store
@@ -39,6 +40,7 @@ class MediaFiller(HeapFiller):
         def measure(record: int) -> int:
             try:
                 self._probed[record] = encoded = decoder.load(record, self.meter)
+                self.store.digests[record] = digest_of_file(encoded)
                 decoded = decoder.decode(record, encoded, self.meter)
                 forms = plans_of([encoded]), plans_of([decoded]), decoder.baked(np.array([record]), [decoded])
                 sizes.append([_record_sizes(form).item() for form in forms])

@@ -30,6 +30,9 @@ class Placement:
         """Every extent, and the node that reads it."""
         return zip(map(self._slots, self._firsts.tolist()), self._nodes.tolist(), strict=True)
 
+    def readers(self, slots: np.ndarray) -> np.ndarray:
+        return slots // self.extent % self._ranks
+
     def owners(self, slots: np.ndarray) -> np.ndarray:
         return self._nodes[slots // self.extent]
 

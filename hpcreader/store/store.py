@@ -22,6 +22,7 @@ from hpcreader.store.layout import MEMORY, NOT_HELD, SPILL, Layout
 from hpcreader.store.placement import Placement
 from hpcreader.store.reading import RecordReader
 from hpcreader.transforms import BoundPipeline
+from hpcreader.transforms.call import CallResult
 from hpcreader.transforms.pipeline import pipelines_of
 
 LABEL = Field(np.dtype(np.int64), ())
@@ -60,6 +61,7 @@ class Store:
         self.layout: Layout | None = None  # of the records that are ready to use
         self.decoder = Decoder(source, self.files, selection, self.bound) if isinstance(source, MediaSource) else None
         self.sample_size = sum(row_sizes(self.fields).values())  # in bytes; on average, once some have been read
+        self.digests: dict[int, str] = {}  # of those files of images or videos that this rank took as witnesses
         self.scratch = BufferPool()
 
     @property
@@ -67,20 +69,26 @@ class Store:
         """The bytes that the most compact form of a record takes, as far as is known."""
         return max(1, self.decoder.compact_size if self.decoder else self.sample_size)
 
-    def bind(self, role: str, *results: Any) -> BoundPipeline:
-        labels: Fields = {} if self.catalog.labels is None else {"label": LABEL}
-        return self.pipelines[role].bind(self.fields | labels, results)
+    @property
+    def sample_fields(self) -> Fields:
+        return self.fields if self.catalog.labels is None else self.fields | {"label": LABEL}
+
+    def bind(self, role: str, *results: CallResult) -> BoundPipeline:
+        return self.pipelines[role].bind(self.sample_fields, results)
 
     def owners(self, ids: np.ndarray) -> np.ndarray:
         """The node of each sample."""
         return self.placement.owners(self.selection.slots(ids))
 
     def find(
-        self, ids: np.ndarray, clip_draws: np.ndarray | None, boxes_read: BoxesRead, meter: Meter
+        self, ids: np.ndarray, clip_draws: np.ndarray | None, boxes_read: BoxesRead, meter: Meter, own: bool = True
     ) -> Iterator[Found | None]:
-        """Of samples that this node owns, first those that are ready in memory. Then the rest, a few at a time."""
+        """Of samples that this node owns, first those that are ready in memory. Then the rest, a few at a time.
+
+        Samples that need not be the node's `own` all come from their files.
+        """
         slots = self.selection.slots(ids)
-        places = self.layout.places(slots) if self.layout else np.full(len(ids), NOT_HELD)
+        places = self.layout.places(slots) if self.layout and own else np.full(len(ids), NOT_HELD)
 
         def cut(rows: np.ndarray | None, records: dict[str, Views]) -> Found:
             chosen = slice(None) if rows is None else rows
@@ -100,7 +108,7 @@ class Store:
             if self.decoder:
                 draws = None if clip_draws is None else clip_draws[rows]
                 yield Found(
-                    rows, self.decoder.samples(ids[rows], draws, partial(boxes_read, rows), self.workers, meter), 0
+                    rows, self.decoder.samples(ids[rows], draws, partial(boxes_read, rows), self.workers, meter, own), 0
                 )
             else:
                 distinct, order = np.unique(ids[rows], return_inverse=True)  # in the order of the files

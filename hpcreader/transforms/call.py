@@ -1,5 +1,7 @@
+import sys
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -37,7 +39,8 @@ class Call(SampleTransform):
         given = on.names or tuple(sample)
         rng = np.random.Generator(np.random.PCG64([int(draw * 2**53) for draw in draws]))
         try:
-            result = self.function({name: sample[name] for name in given}, rng, **self.args)
+            with _torch_keyed(draws):
+                result = self.function({name: sample[name] for name in given}, rng, **self.args)
         except ReaderError:
             raise
         except Exception as error:
@@ -90,6 +93,14 @@ class CallResult:
             name: known.get(name, Values()).after_call(field, self.largest.get(name, 0))
             for name, field in self.fields.items()
         }
+
+
+def _torch_keyed(draws: np.ndarray) -> AbstractContextManager:
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from hpcreader.transforms.torch_draws import KeyedDraws
+
+    return KeyedDraws(int(draws[0] * 2**53))
 
 
 def _as_array(name: str, value: Any) -> np.ndarray:

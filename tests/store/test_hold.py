@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 import hpcreader
-from hpcreader.store import filling
+from hpcreader.catalog import selection
 
 CROP = {"random_crop": {"height": 16, "width": 16}}
 PIPELINES = {"crop": [CROP], "resize first": [{"resize": {"size": 100}}, CROP, {"horizontal_flip": {"p": 0.5}}]}
@@ -33,7 +33,7 @@ def test_every_form_gives_the_same_batches(reader, transforms, tmp_path, capsys)
     expected, _ = read(reader, hold="encoded")
     for store, form, all_held in [
         ({}, "decoded", True),
-        ({"max_mem": "300KiB"}, "encoded", True),
+        ({"max_mem": "300KiB"}, "partly decoded", True),
         ({"max_mem": "20KiB"}, "encoded", False),
         ({"max_mem": "300KiB", "hold": "decoded"}, "decoded", False),
         ({"max_mem": "300KiB", "hold": "decoded", "spill_dir": tmp_path}, "decoded", True),
@@ -47,7 +47,7 @@ def test_every_form_gives_the_same_batches(reader, transforms, tmp_path, capsys)
 
 
 def test_a_low_estimate_pushes_nothing_out_of_memory(reader, tmp_path, monkeypatch):
-    monkeypatch.setattr(filling, "PROBES", 1)
+    monkeypatch.setattr(selection, "WITNESSES", 1)
     Image.effect_noise((40, 40), 90).convert("RGB").save(tmp_path / "0.jpg", quality=100)  # the one that is probed
     reader |= {"transforms": [CROP]}
     batches, stats = read(reader, max_mem="400KiB")
@@ -56,7 +56,11 @@ def test_a_low_estimate_pushes_nothing_out_of_memory(reader, tmp_path, monkeypat
 
 
 def test_max_mem_is_for_all_roles_together(reader, tmp_path):
-    readers = [reader, reader | {"role": "test"}, made.hdf5_rows(tmp_path, width=500) | {"role": "rows"}]
+    readers = [
+        reader,
+        reader | {"role": "test", "shares_samples": True},
+        made.hdf5_rows(tmp_path, width=500) | {"role": "rows"},
+    ]
     with hpcreader.open(made.config(*readers, data_store={"max_mem": "2MiB"})) as data:
         stores = [data[role].stats()["store"] for role in data]
     assert [store.get("hold") for store in stores] == ["decoded", "partly decoded", None]

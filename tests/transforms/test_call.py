@@ -54,7 +54,7 @@ def test_with_fields_it_sees_only_those(config):
 def test_it_leaves_fetches_long_and_the_last_steps_fused(config):
     with hpcreader.open(config("horizontal_flip", call(lambda sample, rng: sample), NORMALIZE, batch=2)) as data:
         tensors = [batch["data"] for batch in data["train"]]
-        assert list(data["train"]._prefetcher.delivery.coefficients) == ["data"]
+        assert list(data["train"]._fetcher.delivery.coefficients) == ["data"]
     assert np.diff([tensor.data_ptr() for tensor in tensors]).tolist() == [tensors[0].nbytes] * 34
 
 

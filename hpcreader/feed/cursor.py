@@ -1,0 +1,91 @@
+"""Where a role stands between its epochs, and which of a script's passes count."""
+
+import time
+from dataclasses import dataclass
+
+Place = tuple[int, int]  # an epoch, and the position of its next sample
+
+
+@dataclass
+class CountedPass:
+    epoch: int
+    stop: int  # the position that it has reached
+    began: float
+    ended: float | None = None  # once it has reached the epoch's end
+
+
+class Cursor:
+    """A pass counts from when its second batch is asked for. Until then it may be only a look, which changes nothing.
+
+    A look cannot be told from the start of a pass, so both get the same batch. From the third look in a row on, each
+    gets the next epoch's, so that a loop of first batches sees new data.
+    """
+
+    def __init__(self, end: int) -> None:
+        self.end = end
+        self.counted: Place = 0, 0
+        self.passes: list[CountedPass] = []
+        self.current: CountedPass | None = None  # the pass that may go on
+        self._tentative: tuple[CountedPass, Place] | None = None  # while a pass has had one batch, and is still open
+        self._looks = 0
+        self._resuming = False  # the next pass goes on in mid-epoch
+        self._spent: int | None = None  # a loaded epoch of which `last_batch: drop` leaves nothing
+
+    @property
+    def place(self) -> Place:
+        """After the last sample delivered."""
+        return self._tentative[1] if self._tentative else self.counted
+
+    def next_start(self) -> Place:
+        epoch, position = self.counted
+        return self.counted if self._resuming or not position else (epoch + 1, 0)
+
+    def set_epoch(self, epoch: int) -> None:
+        if self._resuming and epoch == self._spent:
+            self._go_to((epoch, self.end), resuming=True)
+        else:
+            stays = self._resuming and epoch == self.counted[0]
+            self._go_to(self.counted if stays else (epoch, 0), resuming=stays)
+
+    def load(self, epoch: int, position: int) -> None:
+        self._spent = None if position < self.end else epoch
+        self._go_to((epoch, position) if self._spent is None else (epoch + 1, 0), resuming=True)
+
+    def begin(self) -> CountedPass:
+        epoch, start = self.next_start()
+        if self._looks > 1:
+            epoch, start = epoch + self._looks - 1, 0
+        self._looks += 1
+        return CountedPass(epoch, start, time.monotonic())
+
+    def open(self, this: CountedPass, stop: int) -> None:
+        """Its first batch, which ends at `stop`, is being delivered."""
+        self._tentative = this, self._after(this, stop)
+
+    def is_open(self, this: CountedPass) -> bool:
+        return self._tentative is not None and self._tentative[0] is this
+
+    def count(self, this: CountedPass, stop: int) -> None:
+        self._go_to(self._after(this, stop), resuming=False)
+        self.current = this
+        self.passes.append(this)
+        self.advance(stop)
+
+    def advance(self, stop: int) -> None:
+        assert self.current
+        self.current.stop, self.counted = stop, self._after(self.current, stop)
+        self._tentative, self._looks = None, 0
+        if stop >= self.end:
+            self.current.ended = time.monotonic()
+
+    def leave(self, this: CountedPass) -> None:
+        if self.is_open(this):
+            self._tentative = None
+        elif self.current is this:
+            self._looks = 0
+
+    def _after(self, this: CountedPass, stop: int) -> Place:
+        return (this.epoch, stop) if stop < self.end else (this.epoch + 1, 0)
+
+    def _go_to(self, place: Place, resuming: bool) -> None:
+        self.counted, self._resuming, self.current, self._tentative, self._looks = place, resuming, None, None, 0
