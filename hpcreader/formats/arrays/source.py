@@ -83,14 +83,11 @@ class TreeSource(ArraySource):
         raise DataError("was changed while in use")
 
     def _table(self, entry: int) -> FileTable | None:
-        return self._tables.get(entry, lambda: self.make_table(entry))
+        def make() -> FileTable | None:
+            tree, by_row = self.tree(entry), self.sample == "row"
+            return None if by_row and tree.is_empty() else FileTable(self.recipes(tree), tree, by_row=by_row)
 
-    def make_table(self, entry: int) -> FileTable | None:
-        return self.table_of(self.tree(entry))
-
-    def table_of(self, tree: Tree) -> FileTable | None:
-        by_row = self.sample == "row"
-        return None if by_row and tree.is_empty() else FileTable(self.recipes(tree), tree, by_row=by_row)
+        return self._tables.get(entry, make)
 
 
 def ids_of(catalog: Catalog, entry: int) -> range:

@@ -46,10 +46,6 @@ class Stored(ABC):
         self.read(rows, values)
         return values
 
-    def moved(self, old: Bytes, new: Bytes) -> "Stored | None":
-        """The array at the same place in `new`, if this one is just a stretch of `old`."""
-        return None
-
     @property
     def row(self) -> Field:
         return Field(self.dtype, self.shape[1:])
@@ -84,9 +80,6 @@ class Contiguous(Stored):
         self.grain = max(1, min(math.prod(shape[:1]), source.spacing // max(self.row_bytes, 1)))
         self.stream_rows = math.prod(shape[:1]) * (source.spacing > 1)
 
-    def moved(self, old: Bytes, new: Bytes) -> Stored | None:
-        return type(self)(self.dtype, self.shape, new, self._offset) if self._source is old else None
-
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         first = rows.item(0)
         if rows.item(-1) - first + 1 == len(rows):
@@ -108,10 +101,6 @@ class Whole(Stored):
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         self._array.read_all(out[0, ...])
-
-    def moved(self, old: Bytes, new: Bytes) -> Stored | None:
-        array = self._array.moved(old, new)
-        return array and Whole(array)
 
 
 class ColumnMajor(Contiguous):

@@ -1,13 +1,11 @@
 """The samples of one file, where a sample is a row of its arrays or the whole of them."""
 
-import copy
 from collections import defaultdict
 
 import numpy as np
 
 from hpcreader.core.errors import DataError
 from hpcreader.core.fields import Columns, Fields
-from hpcreader.formats.arrays.files import Bytes
 from hpcreader.formats.arrays.makers import Input, Maker, field_maker
 from hpcreader.formats.arrays.recipes import MAX_LISTED, Recipes, Tree
 from hpcreader.formats.arrays.stored import BAND, Stored, Whole, pieces
@@ -36,12 +34,6 @@ class FileTable:
         self._makers: dict[tuple[str, ...], list[Maker]] = defaultdict(list)
         for name, recipe in recipes.items():
             self._makers[recipe.arrays].append(makers[name])
-
-    def moved(self, old: Bytes, new: Bytes) -> "FileTable | None":
-        """The table of a file that is laid out as this one's is, if its arrays are all just stretches of `old`."""
-        table = copy.copy(self)
-        table._arrays = {path: moved for path, array in self._arrays.items() if (moved := array.moved(old, new))}
-        return table if len(table._arrays) == len(self._arrays) else None
 
     def _common_length(self) -> int:
         lengths = {path: array.shape[0] for path, array in self._arrays.items()}

@@ -9,11 +9,9 @@ from hpcreader.core.listing import Listing
 from hpcreader.formats.arrays.lru import Lru
 from hpcreader.formats.arrays.recipes import Tree
 from hpcreader.formats.arrays.source import LAYOUT_MEMORY, TreeSource, ids_of
-from hpcreader.formats.arrays.table import FileTable
 from hpcreader.formats.base import Contents
 from hpcreader.formats.hdf5.files import Hdf5File, handles, hdf5_errors
 from hpcreader.formats.hdf5.groups import GroupTable
-from hpcreader.formats.hdf5.lookalikes import Lookalikes
 from hpcreader.formats.hdf5.samples import sample_groups
 from hpcreader.formats.hdf5.tree import Hdf5Tree
 
@@ -24,17 +22,9 @@ class Hdf5Source(TreeSource):
     def __init__(self, reader: Reader, listing: Listing) -> None:
         super().__init__(reader, listing)
         self._group_tables: Lru[GroupTable] = Lru(lambda: LAYOUT_MEMORY, lambda table: table.weight)
-        self._lookalikes = Lookalikes()
 
     def tree(self, entry: int) -> Hdf5Tree:
         return Hdf5Tree(Hdf5File(self.listing.path(entry)), unpack=self.reader.unpack)
-
-    def make_table(self, entry: int) -> FileTable | None:
-        file = Hdf5File(self.listing.path(entry))
-        table = self._lookalikes.table_of(file)
-        if table is None and (table := self.table_of(Hdf5Tree(file, unpack=self.reader.unpack))):
-            self._lookalikes.learn(file, table)
-        return table
 
     def first_sample(self, entry: int) -> Tree | None:
         if self.sample != "group":

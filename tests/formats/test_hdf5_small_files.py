@@ -1,6 +1,4 @@
-"""Files that are laid out alike are read without HDF5, and one that only seems so is not."""
-
-import time
+"""Many small files that are written alike each keep their own meaning."""
 
 import h5py
 import numpy as np
@@ -8,50 +6,18 @@ import pytest
 from array_tools import Files, assert_same, numbers, overwrite
 
 from hpcreader.core.errors import DataError
-from hpcreader.formats.hdf5.files import Hdf5File
 
 COUNT = 6
 
 
-def write(path, seed, *, name="x", dtype="<i2", shape=(3, 4), scale=None, times=False, **options):
+def write(path, seed, *, name="x", dtype="<i2", shape=(3, 4), scale=None, **options):
     with h5py.File(path, "w", **options) as file:
-        dataset = file.create_dataset(name, data=numbers(shape, dtype, seed), track_times=times)
-        file.create_dataset("more/unread", data=numbers(5, seed=seed), track_times=times)
+        dataset = file.create_dataset(name, data=numbers(shape, dtype, seed))
+        file.create_dataset("more/unread", data=numbers(5, seed=seed))
         dataset.attrs["seed"] = seed
         if scale:
             dataset.attrs["scale_factor"] = np.float32(scale)
     return path
-
-
-@pytest.fixture
-def opened(monkeypatch):
-    paths, usual = set(), Hdf5File._open
-    monkeypatch.setattr(Hdf5File, "_open", lambda file: paths.add(file.path) or usual(file))
-    return paths
-
-
-@pytest.mark.parametrize("sample", ["row", "file"])
-@pytest.mark.parametrize("options", [{}, {"libver": "latest"}, {"userblock_size": 512}, {"dtype": ">f8"}], ids=str)
-def test_hdf5_opens_only_the_first_two(tmp_path, opened, sample, options):
-    paths = [write(tmp_path / f"{seed}.h5", seed, **options) for seed in range(COUNT)]
-    expected = [numbers((3, 4), options.get("dtype", "<i2"), seed) for seed in range(COUNT)]
-    found = Files(*paths, sample=sample, fields=["x"]).read()["x"]
-    assert_same(found, (np.concatenate if sample == "row" else np.stack)(expected))
-    assert len(opened) == 2
-
-
-def test_their_times_may_differ(tmp_path, opened):
-    def three(seeds):
-        return [
-            [write(tmp_path / f"{v}{k}.h5", k, times=True, libver=v) for k in seeds] for v in ("earliest", "latest")
-        ]
-
-    early = three(range(3))
-    time.sleep(1.1)
-    for first, second in zip(early, three(range(3, COUNT)), strict=True):
-        found = Files(*first, *second, sample="file", fields=["x"]).read()["x"]
-        assert_same(found, [numbers((3, 4), "i2", seed) for seed in range(COUNT)])
-    assert len(opened) == 4
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])
@@ -90,14 +56,6 @@ def test_links_to_one_of_the_files_all_lead_there(tmp_path, target):
             file["shared"] = h5py.ExternalLink(f"{target}.h5", "x")
     found = Files(*paths, sample="file", fields=["x", "shared"]).read()["shared"]
     assert_same(found, [numbers((3, 4), "i2", target)] * COUNT)
-
-
-def test_sizes_may_alternate(tmp_path, opened):
-    shapes = [(3, 4 + 4000 * (seed // 2 % 2)) for seed in range(12)]
-    paths = [write(tmp_path / f"{seed}.h5", seed, shape=shape) for seed, shape in enumerate(shapes)]
-    for seed, found in enumerate(Files(*paths, sample="file", fields=["x"]).read()["x"]):
-        assert_same(found, numbers(shapes[seed], "i2", seed))
-    assert len(opened) == 4
 
 
 def test_damage_to_what_is_not_read_does_no_harm(tmp_path):
