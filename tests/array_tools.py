@@ -15,8 +15,8 @@ from hpcreader.core.fields import WiderFields, union
 from hpcreader.core.listing import Listing, Members
 from hpcreader.core.strings import Strings
 from hpcreader.formats import make_source
-from hpcreader.formats.arrays.files import descriptors
-from hpcreader.formats.hdf5.files import handles
+from hpcreader.formats.arrays.data_file import descriptors
+from hpcreader.formats.hdf5.handles import handles
 
 
 class Files:

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.lib import format as npy
 
 from hpcreader.core.errors import DataError
-from hpcreader.formats.arrays.files import Bytes, DataFile
-from hpcreader.formats.arrays.recipes import Tree
+from hpcreader.formats.arrays.data_file import ByteSource, DataFile
 from hpcreader.formats.arrays.source import TreeSource
-from hpcreader.formats.arrays.stored import ColumnMajor, Contiguous, Stored
+from hpcreader.formats.arrays.stored_arrays import ColumnMajor, Contiguous, StoredArray
+from hpcreader.formats.arrays.tree import Tree
 from hpcreader.formats.arrays.zipped import open_member
 
 USUAL_HEADER = 256
@@ -34,7 +34,7 @@ class NumpyTree(Tree):
     def __init__(self, file: DataFile) -> None:
         self._file = file
         self._members: dict[str, zipfile.ZipInfo] = {}
-        self._arrays: dict[str, Stored] = {}
+        self._arrays: dict[str, StoredArray] = {}
         head = file.head(USUAL_HEADER)
         if head.startswith(npy.MAGIC_PREFIX):
             self._arrays["data"] = _array(file, head, "data")
@@ -53,7 +53,7 @@ class NumpyTree(Tree):
         keys = [key for key in self._members or self._arrays if not path or f"{key}/".startswith(f"{path}/")]
         return iter(keys or ([path] if path else []))
 
-    def array(self, path: str) -> Stored | None:
+    def array(self, path: str) -> StoredArray | None:
         if path not in self._arrays and path in self._members:
             member = open_member(self._file, self._members[path])
             self._arrays[path] = _array(member, member.head(USUAL_HEADER), path)
@@ -70,7 +70,7 @@ def _directory(file: DataFile) -> dict[str, zipfile.ZipInfo]:
     return {info.filename.removesuffix(".npy").strip("/"): info for info in members if info.filename.endswith(".npy")}
 
 
-def _array(source: Bytes, head: bytes, key: str) -> Stored:
+def _array(source: ByteSource, head: bytes, key: str) -> StoredArray:
     width = 2 if head[6:7] == b"\x01" else 4  # of the header's length
     offset = 8 + width + int.from_bytes(head[8 : 8 + width], "little")
     if offset > MAX_HEADER:

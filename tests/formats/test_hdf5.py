@@ -17,7 +17,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError
-from hpcreader.formats.hdf5 import chunks, library
+from hpcreader.formats.hdf5 import chunks, library_array
 
 TYPES = ["u1", "<i2", ">i2", ">u4", "<i8", "<f2", ">f2", "<f4", ">f4", ">f8", "?", "<c8", ">c16"]
 GZIP = {"compression": "gzip"}
@@ -384,7 +384,7 @@ def test_a_known_layout_needs_no_opening(path, monkeypatch):
     files = Files(save(path, {"x": numbers((64, 5))}, **GZIP))
     files.read([0])
     monkeypatch.setattr(os, "open", None)
-    monkeypatch.setattr(library.LibraryArray, "open", None)
+    monkeypatch.setattr(library_array.LibraryArray, "open", None)
     assert_same(files.read([5, 60])["x"], numbers((64, 5))[[5, 60]])
 
 

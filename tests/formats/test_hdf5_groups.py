@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError
-from hpcreader.formats.hdf5.groups import GroupTable
+from hpcreader.formats.hdf5.group_samples import GroupSamples
 
 
 @pytest.fixture
@@ -66,7 +66,7 @@ def test_like_datasets_are_read_without_opening_them(path, monkeypatch, how, opt
         for number in range(600):
             dataset = file.create_dataset(f"s{number:03}/x", data=numbers(3, ">f4", number), track_times=True, **how())
             dataset.attrs["units"] = f"m{number}"
-    monkeypatch.setattr(GroupTable, "_load_one", None)
+    monkeypatch.setattr(GroupSamples, "_load_one", None)
     assert_same(Files(path, sample="group").read()["x"], [numbers(3, "f4", number) for number in range(600)])
 
 

@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
-from hpcreader.formats.arrays import stored, zipped
+from hpcreader.formats.arrays import stored_arrays, zipped
 
 SAVERS = {
     "npy": np.save,
@@ -32,7 +32,7 @@ def sizes(request, monkeypatch):
     if request.param == "tiny blocks":
         monkeypatch.setattr(zipped, "AT_ONCE", 0)
         monkeypatch.setattr(zipped, "BLOCK", 256)
-        monkeypatch.setattr(stored, "SCRATCH", 128)
+        monkeypatch.setattr(stored_arrays, "SCRATCH_BYTES", 128)
 
 
 def saved(path, values, form, **options):

@@ -1,49 +1,16 @@
 """Field specs matched to what a file has: which arrays make each field."""
 
 import fnmatch
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
 from hpcreader.config.model import FieldSpec
 from hpcreader.core.errors import DataError, unknown
-from hpcreader.formats.arrays.packing import Packing
-from hpcreader.formats.arrays.stored import Stored
+from hpcreader.formats.arrays.tree import MAX_DEPTH, Tree, join
 
-MAX_DEPTH = 32  # deeper than this, links go round in a circle
 MAX_LISTED = 40  # names in a message
 AS_STORED = FieldSpec()
-
-
-class Tree(ABC):
-    """A file's arrays, by paths such as "a/b". The top is ""."""
-
-    noun: str  # what the format calls an array
-
-    @abstractmethod
-    def children(self, path: str) -> list[str] | None:
-        """The names in a group; None if this is no group."""
-
-    @abstractmethod
-    def array(self, path: str) -> Stored | None:
-        """None if this is no array."""
-
-    def is_empty(self) -> bool:
-        return not self.children("")
-
-    def packing(self, path: str) -> Packing | None:
-        return None
-
-    def walk(self, path: str = "") -> Iterator[str]:
-        """The paths of all that is not a group, at or below this one."""
-        if path.count("/") > MAX_DEPTH:
-            raise DataError(f'has groups nested more than {MAX_DEPTH} deep at "{path}": name the fields to read')
-        children = self.children(path)
-        if children is None:
-            yield path
-        for child in children or ():
-            yield from self.walk(join(path, child))
 
 
 @dataclass(frozen=True)
@@ -71,10 +38,6 @@ class Recipe:
 
 
 Recipes = dict[str, Recipe]
-
-
-def join(path: str, name: str) -> str:
-    return f"{path}/{name}" if path else name
 
 
 def wildcards(specs: Iterable[FieldSpec]) -> Iterator[str]:

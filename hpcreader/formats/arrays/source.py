@@ -10,10 +10,11 @@ from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.core.fields import Columns, Fields, WiderFields, union
 from hpcreader.core.listing import Listing
-from hpcreader.formats.arrays.files import descriptors
-from hpcreader.formats.arrays.lru import Lru
-from hpcreader.formats.arrays.recipes import Recipes, Tree, find_recipes, in_order_of, wildcards
-from hpcreader.formats.arrays.table import FileTable
+from hpcreader.formats.arrays.data_file import descriptors
+from hpcreader.formats.arrays.file_samples import FileSamples
+from hpcreader.formats.arrays.lru_cache import LruCache
+from hpcreader.formats.arrays.recipes import Recipes, find_recipes, in_order_of, wildcards
+from hpcreader.formats.arrays.tree import Tree
 from hpcreader.formats.base import ArraySource, Contents
 
 LAYOUT_MEMORY = 64 << 20
@@ -34,7 +35,7 @@ class TreeSource(ArraySource):
             raise ConfigError(f'{reader.where or listing.origin}: reader "{reader.name}" {fault}: set {choices}')
         if listing.members is not None and self.sample != "group":
             raise ConfigError(f'{listing.origin}: this list names groups, which "sample: {self.sample}" would ignore')
-        self._tables: Lru[FileTable | None] = Lru(
+        self._tables: LruCache[FileSamples | None] = LruCache(
             lambda: LAYOUT_MEMORY, lambda table: table.weight if table else 1 << 8
         )
 
@@ -82,10 +83,10 @@ class TreeSource(ArraySource):
                 continue  # indexing that entry reports it, under its own name
         raise DataError("was changed while in use")
 
-    def _table(self, entry: int) -> FileTable | None:
-        def make() -> FileTable | None:
+    def _table(self, entry: int) -> FileSamples | None:
+        def make() -> FileSamples | None:
             tree, by_row = self.tree(entry), self.sample == "row"
-            return None if by_row and tree.is_empty() else FileTable(self.recipes(tree), tree, by_row=by_row)
+            return None if by_row and tree.is_empty() else FileSamples(self.recipes(tree), tree, by_row=by_row)
 
         return self._tables.get(entry, make)
 

@@ -14,7 +14,7 @@ import numpy as np
 from isal import isal_zlib
 
 from hpcreader.core.errors import DamagedSample, DataError
-from hpcreader.formats.arrays.files import Bytes, DataFile, bytes_of
+from hpcreader.formats.arrays.data_file import ByteSource, DataFile, bytes_of
 
 AT_ONCE = 32 << 20  # a member up to this size is inflated like one chunk
 BLOCK = 1 << 20
@@ -23,7 +23,7 @@ MARK_BYTES = 48 << 10  # zlib's state and window
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
-class Member(Bytes):
+class Member(ByteSource):
     def __init__(self, file: DataFile, info: zipfile.ZipInfo) -> None:
         magic, name_length, extra_length = LOCAL_HEADER.unpack(file.read(info.header_offset, LOCAL_HEADER.size))
         self._start = info.header_offset + LOCAL_HEADER.size + name_length + extra_length
@@ -61,15 +61,15 @@ class StoredMember(Member):
 
 
 @dataclass(frozen=True)
-class _Mark:
+class _ResumePoint:
     """A place from which inflating can go on."""
 
     position: int
     consumed: int
     state: Any
 
-    def copy(self) -> "_Mark":
-        return _Mark(self.position, self.consumed, self.state.copy())
+    def copy(self) -> "_ResumePoint":
+        return _ResumePoint(self.position, self.consumed, self.state.copy())
 
 
 class DeflatedMember(Member):
@@ -80,7 +80,7 @@ class DeflatedMember(Member):
 
     def __init__(self, file: DataFile, info: zipfile.ZipInfo) -> None:
         super().__init__(file, info)
-        self._marks: list[_Mark] = []
+        self._marks: list[_ResumePoint] = []
         self._lock = threading.Lock()
         self.spacing = self.size if self.size <= AT_ONCE else max(BLOCK, self.size // MAX_MARKS)
         self.weight = 0 if self.size <= AT_ONCE else self.size // self.spacing * MARK_BYTES
@@ -118,11 +118,11 @@ class DeflatedMember(Member):
             if self._marks:
                 return False
             crc = size = 0
-            for block, after in self._blocks(_Mark(0, 0, isal_zlib.decompressobj(-zlib.MAX_WBITS))):
+            for block, after in self._blocks(_ResumePoint(0, 0, isal_zlib.decompressobj(-zlib.MAX_WBITS))):
                 _copy(size, block, offsets, target)
                 crc, size = deflate.crc32(block, crc), after.position
             self._check_sum(crc, size)
-            self._marks = [_Mark(0, 0, zlib.decompressobj(-zlib.MAX_WBITS))]
+            self._marks = [_ResumePoint(0, 0, zlib.decompressobj(-zlib.MAX_WBITS))]
             return True
 
     def _from_marks(self, offsets: np.ndarray, target: np.ndarray) -> None:
@@ -141,7 +141,7 @@ class DeflatedMember(Member):
                 if position >= self._marks[-1].position + self.spacing:
                     self._marks.append(after.copy())
 
-    def _blocks(self, mark: _Mark) -> Iterator[tuple[bytes, _Mark]]:
+    def _blocks(self, mark: _ResumePoint) -> Iterator[tuple[bytes, _ResumePoint]]:
         """Each block from the mark on, and the place after it. They use up the mark's state."""
         position, consumed, state = mark.position, mark.consumed, mark.state
         while not state.eof:
@@ -152,7 +152,7 @@ class DeflatedMember(Member):
             position += len(block)
             consumed += len(packed) - len(state.unconsumed_tail)
             if block:
-                yield block, _Mark(position, consumed, state)
+                yield block, _ResumePoint(position, consumed, state)
 
 
 def _copy(position: int, block: bytes | bytearray, offsets: np.ndarray, target: np.ndarray) -> None:

@@ -10,9 +10,9 @@ import deflate
 import numpy as np
 from h5py import h5d, h5z
 
-from hpcreader.formats.arrays.files import runs
-from hpcreader.formats.arrays.stored import Stored, pieces
-from hpcreader.formats.hdf5.library import LibraryArray
+from hpcreader.formats.arrays.data_file import runs
+from hpcreader.formats.arrays.stored_arrays import StoredArray, pieces
+from hpcreader.formats.hdf5.library_array import LibraryArray
 
 GZIP, SHUFFLED_GZIP = (h5z.FILTER_DEFLATE,), (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE)
 MAX_MAPPED = 1 << 20  # chunks
@@ -20,7 +20,7 @@ FREE_TO_MAP = 1 << 10  # so few chunks are mapped at the first read
 MAP_PAYS = 8  # mapping this many chunks costs about what the map saves on one
 
 
-class ChunkedArray(Stored):
+class ChunkedArray(StoredArray):
     """A chunk that is unwritten, stored unusually or damaged is left to HDF5, which knows what to make of it."""
 
     def __init__(self, library: LibraryArray) -> None:

@@ -11,14 +11,14 @@ from dataclasses import dataclass
 import numpy as np
 from h5py import h5d, h5o
 
-from hpcreader.formats.arrays.stored import Stored
-from hpcreader.formats.hdf5.datasets import is_as_numpy_has_it
-from hpcreader.formats.hdf5.files import Hdf5File
-from hpcreader.formats.hdf5.headers import read_header
+from hpcreader.formats.arrays.stored_arrays import StoredArray
+from hpcreader.formats.hdf5.handles import Hdf5File
+from hpcreader.formats.hdf5.layouts import is_as_numpy_has_it
+from hpcreader.formats.hdf5.object_headers import read_header
 
 
 @dataclass(frozen=True)
-class Pattern:
+class HeaderPattern:
     """What the headers of a dataset's twins in the same file look like."""
 
     file: Hdf5File
@@ -47,7 +47,7 @@ class Pattern:
         return done
 
 
-def pattern_of(file: Hdf5File, dataset: h5d.DatasetID, array: Stored) -> Pattern | None:
+def pattern_of(file: Hdf5File, dataset: h5d.DatasetID, array: StoredArray) -> HeaderPattern | None:
     """None unless the dataset is contiguous or compact, with a header of a known form."""
     handle, size = file.handle(), array.dtype.itemsize * math.prod(array.shape)
     creation = handle.get_create_plist()
@@ -71,4 +71,4 @@ def pattern_of(file: Hdf5File, dataset: h5d.DatasetID, array: Stored) -> Pattern
     else:
         return None
     fixed[place : place + (size if compact else 8)] = 0
-    return Pattern(file, base, np.frombuffer(header, np.uint8), fixed, place, compact)
+    return HeaderPattern(file, base, np.frombuffer(header, np.uint8), fixed, place, compact)

@@ -6,7 +6,7 @@ from h5py import h5a, h5d
 
 from hpcreader.core.errors import DataError
 from hpcreader.formats.arrays.casts import native
-from hpcreader.formats.arrays.packing import Packing
+from hpcreader.formats.arrays.cf_encoding import CfEncoding
 
 ATTRIBUTES = ("scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 
@@ -16,7 +16,7 @@ def is_bare_dimension(dataset: h5d.DatasetID) -> bool:
     return h5a.exists(dataset, b"NAME") and "netCDF dimension but not" in str(h5py.Dataset(dataset).attrs["NAME"])
 
 
-def packing_of(dataset: h5d.DatasetID, path: str) -> Packing | None:
+def encoding_of(dataset: h5d.DatasetID, path: str) -> CfEncoding | None:
     names = [name for name in ATTRIBUTES if h5a.exists(dataset, name.encode())] if h5a.get_num_attrs(dataset) else []
     if not names or dataset.dtype.kind not in "iuf":
         return None
@@ -32,13 +32,13 @@ def packing_of(dataset: h5d.DatasetID, path: str) -> Packing | None:
     scale, offset = (found.pop(name, [None])[0] for name in ("scale_factor", "add_offset"))
     terms = [term for term in (scale, offset) if term is not None]
     if not terms and stored.kind != "f":  # such integers are labels or counts, and have no NaN
-        return Packing(np.dtype(f"u{stored.itemsize}"), True, None, None, ()) if unsigned else None
+        return CfEncoding(np.dtype(f"u{stored.itemsize}"), True, None, None, ()) if unsigned else None
     marks = [number for numbers in found.values() for number in numbers if not np.isnan(number)]
     with np.errstate(over="ignore"):
         missing = tuple(_as_stored(number, stored, unsigned) for number in marks)
     if not terms and not missing:
         return None
-    return Packing(np.result_type(stored, np.float32, *terms) if terms else stored, unsigned, scale, offset, missing)
+    return CfEncoding(np.result_type(stored, np.float32, *terms) if terms else stored, unsigned, scale, offset, missing)
 
 
 def _as_stored(number: np.generic, stored: np.dtype, unsigned: bool) -> np.generic:

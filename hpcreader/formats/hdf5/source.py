@@ -6,13 +6,13 @@ from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.fields import Columns
 from hpcreader.core.listing import Listing
-from hpcreader.formats.arrays.lru import Lru
-from hpcreader.formats.arrays.recipes import Tree
+from hpcreader.formats.arrays.lru_cache import LruCache
 from hpcreader.formats.arrays.source import LAYOUT_MEMORY, TreeSource, ids_of
+from hpcreader.formats.arrays.tree import Tree
 from hpcreader.formats.base import Contents
-from hpcreader.formats.hdf5.files import Hdf5File, handles, hdf5_errors
-from hpcreader.formats.hdf5.groups import GroupTable
-from hpcreader.formats.hdf5.samples import sample_groups
+from hpcreader.formats.hdf5.group_samples import GroupSamples
+from hpcreader.formats.hdf5.group_search import sample_groups
+from hpcreader.formats.hdf5.handles import Hdf5File, handles, hdf5_errors
 from hpcreader.formats.hdf5.tree import Hdf5Tree
 
 
@@ -21,7 +21,7 @@ class Hdf5Source(TreeSource):
 
     def __init__(self, reader: Reader, listing: Listing) -> None:
         super().__init__(reader, listing)
-        self._group_tables: Lru[GroupTable] = Lru(lambda: LAYOUT_MEMORY, lambda table: table.weight)
+        self._group_tables: LruCache[GroupSamples] = LruCache(lambda: LAYOUT_MEMORY, lambda table: table.weight)
 
     def tree(self, entry: int) -> Hdf5Tree:
         return Hdf5Tree(Hdf5File(self.listing.path(entry)), unpack=self.reader.unpack)
@@ -57,8 +57,8 @@ class Hdf5Source(TreeSource):
         tree = self.tree(entry)
         return tree.file, sample_groups(tree, self.listing.members, entry, self.reader.fields)
 
-    def _group_table(self, entry: int, first: str, file: Hdf5File | None = None) -> GroupTable:
-        def make() -> GroupTable:
-            return GroupTable(file or Hdf5File(self.listing.path(entry)), first, self.reader, self.recipes)
+    def _group_table(self, entry: int, first: str, file: Hdf5File | None = None) -> GroupSamples:
+        def make() -> GroupSamples:
+            return GroupSamples(file or Hdf5File(self.listing.path(entry)), first, self.reader, self.recipes)
 
         return self._group_tables.get(entry, make)

@@ -3,12 +3,12 @@
 from h5py import h5, h5d, h5g, h5l, h5o, h5p
 
 from hpcreader.core.errors import DataError
-from hpcreader.formats.arrays.packing import Packing
-from hpcreader.formats.arrays.recipes import Tree, join
-from hpcreader.formats.arrays.stored import Stored
-from hpcreader.formats.hdf5.datasets import open_array
-from hpcreader.formats.hdf5.files import Hdf5File, decode, encode
-from hpcreader.formats.hdf5.netcdf import is_bare_dimension, packing_of
+from hpcreader.formats.arrays.cf_encoding import CfEncoding
+from hpcreader.formats.arrays.stored_arrays import StoredArray
+from hpcreader.formats.arrays.tree import Tree, join
+from hpcreader.formats.hdf5.handles import Hdf5File, decode, encode
+from hpcreader.formats.hdf5.layouts import open_array
+from hpcreader.formats.hdf5.netcdf import encoding_of, is_bare_dimension
 
 
 class Hdf5Tree(Tree):
@@ -23,7 +23,7 @@ class Hdf5Tree(Tree):
         self._unpack = unpack
         self._objects: dict[str, object] = {}
         self._children: dict[str, list[str] | None] = {}
-        self._arrays: dict[str, Stored] = {}
+        self._arrays: dict[str, StoredArray] = {}
 
     def open(self, path: str) -> object:
         """The group, dataset or type there, or None."""
@@ -71,10 +71,10 @@ class Hdf5Tree(Tree):
             return True  # a broken link is a fault only if it is read
         return isinstance(found, h5g.GroupID) or (isinstance(found, h5d.DatasetID) and not is_bare_dimension(found))
 
-    def array(self, path: str) -> Stored | None:
+    def array(self, path: str) -> StoredArray | None:
         if path not in self._arrays and isinstance(dataset := self.open(path), h5d.DatasetID):
             self._arrays[path] = open_array(self.file, join(self._top, path), dataset)
         return self._arrays.get(path)
 
-    def packing(self, path: str) -> Packing | None:
-        return packing_of(self.open(path), path) if self._unpack else None
+    def encoding(self, path: str) -> CfEncoding | None:
+        return encoding_of(self.open(path), path) if self._unpack else None

@@ -10,14 +10,14 @@ import numpy as np
 from h5py import h5d, h5s
 
 from hpcreader.core.errors import DataError
-from hpcreader.formats.arrays.files import runs
-from hpcreader.formats.arrays.stored import Stored
-from hpcreader.formats.hdf5.files import H5PY_LOCK, Hdf5File, encode
-from hpcreader.formats.hdf5.library import LibraryArray
+from hpcreader.formats.arrays.data_file import runs
+from hpcreader.formats.arrays.stored_arrays import StoredArray
+from hpcreader.formats.hdf5.handles import H5PY_LOCK, Hdf5File, encode
+from hpcreader.formats.hdf5.library_array import LibraryArray
 
 MAX_NESTING = 16
 SPARE_DESCRIPTORS = 8
-OpenArray = Callable[[Hdf5File, str, h5d.DatasetID], Stored]
+OpenArray = Callable[[Hdf5File, str, h5d.DatasetID], StoredArray]
 Box = tuple[tuple[int, ...], tuple[int, ...]]  # the first corner, and just beyond the last
 
 
@@ -30,11 +30,11 @@ class _Mapping:
     rows: range  # those that it touches
     size: int = 0  # the values that it gives; 0 if that grows with the source
     taken: Box | None = None  # from the source, if that is one box; ((), ()) for all of it
-    array: Stored | None = None  # the source, once it is known to line up row for row
+    array: StoredArray | None = None  # the source, once it is known to line up row for row
     tried: bool = False
 
 
-class VirtualArray(Stored):
+class VirtualArray(StoredArray):
     """Whole rows from a source are read from the source itself, as quickly as any dataset. HDF5 reads the rest."""
 
     def __init__(self, library: LibraryArray, dataset: h5d.DatasetID, open_array: OpenArray) -> None:
@@ -75,7 +75,7 @@ class VirtualArray(Stored):
             else:
                 self._read_with_sources_open(mappings, rows[start:stop], out[start:stop])
 
-    def _read_source(self, mapping: _Mapping, array: Stored, rows: np.ndarray, out: np.ndarray) -> None:
+    def _read_source(self, mapping: _Mapping, array: StoredArray, rows: np.ndarray, out: np.ndarray) -> None:
         assert mapping.taken is not None
         if array.row_bytes == self.row_bytes and array.shape:
             first = mapping.taken[0][0] if mapping.taken[0] else 0
@@ -83,7 +83,7 @@ class VirtualArray(Stored):
         else:
             array.read_all(out.reshape(array.shape))
 
-    def _lined_up(self, mapping: _Mapping) -> Stored | None:
+    def _lined_up(self, mapping: _Mapping) -> StoredArray | None:
         """The source, if its rows are our rows or all of it is one row."""
         whole_rows = mapping.size * self.dtype.itemsize == len(mapping.rows) * self.row_bytes
         if not mapping.tried and whole_rows and mapping.taken and self._library.extent == self.shape:
@@ -118,7 +118,7 @@ class VirtualArray(Stored):
                 held += array._hold(array._mappings)
         return held
 
-    def _open(self, mapping: _Mapping) -> tuple[Hdf5File, h5d.DatasetID, Stored]:
+    def _open(self, mapping: _Mapping) -> tuple[Hdf5File, h5d.DatasetID, StoredArray]:
         path = self._files[mapping.file_name]
         needs = f'the virtual dataset "{self._library.path}" needs "{mapping.path}" in {path}'
         try:

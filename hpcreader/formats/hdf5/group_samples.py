@@ -14,58 +14,59 @@ from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DataError
 from hpcreader.core.fields import Columns, Field, union
-from hpcreader.formats.arrays.files import SCRATCH
-from hpcreader.formats.arrays.makers import Input, Maker, Values, field_maker
-from hpcreader.formats.arrays.recipes import Recipes, Tree, join, listed_groups
+from hpcreader.formats.arrays.converters import Converter, StoredField, Values, field_converter
+from hpcreader.formats.arrays.data_file import SCRATCH_BYTES
+from hpcreader.formats.arrays.recipes import Recipes, listed_groups
 from hpcreader.formats.arrays.source import check_fit
-from hpcreader.formats.arrays.stored import Stored
-from hpcreader.formats.hdf5.files import Hdf5File, encode
-from hpcreader.formats.hdf5.header_cache import Pattern, pattern_of
-from hpcreader.formats.hdf5.netcdf import packing_of
+from hpcreader.formats.arrays.stored_arrays import StoredArray
+from hpcreader.formats.arrays.tree import Tree, join
+from hpcreader.formats.hdf5.handles import Hdf5File, encode
+from hpcreader.formats.hdf5.header_cache import HeaderPattern, pattern_of
+from hpcreader.formats.hdf5.netcdf import encoding_of
 from hpcreader.formats.hdf5.tree import Hdf5Tree
 
 MAX_BATCH = 512
-SMALL = 256 << 10
+SMALL_BYTES = 256 << 10
 
 
 @dataclass(frozen=True)
-class _Model:
+class _FirstDataset:
     """A dataset as the first sample has it. Most of the others will have it alike."""
 
-    array: Stored
-    input: Input
-    pattern: Pattern | None
+    array: StoredArray
+    input: StoredField
+    pattern: HeaderPattern | None
 
 
 @dataclass(frozen=True)
 class _Loaded:
     """One dataset of several samples."""
 
-    model: Input
+    model: StoredField
     values: np.ndarray
-    unlike: dict[int, tuple[Input, np.ndarray]]  # samples whose own differs from the model
+    unlike: dict[int, tuple[StoredField, np.ndarray]]  # samples whose own differs from the model
 
-    def input(self, sample: int) -> Input:
+    def input(self, sample: int) -> StoredField:
         return self.unlike[sample][0] if sample in self.unlike else self.model
 
     def rows(self, start: int, stop: int) -> np.ndarray:
         return self.unlike[start][1] if start in self.unlike else self.values[start:stop]
 
 
-class GroupTable:
+class GroupSamples:
     def __init__(self, file: Hdf5File, first: str, reader: Reader, find_recipes: Callable[[Tree], Recipes]) -> None:
         self.file = file
         self._unpack = reader.unpack
         self._find_recipes = find_recipes
         tree = self._tree(first)
-        self._models: dict[str, _Model] = {}
+        self._models: dict[str, _FirstDataset] = {}
         with _in_group(first):
             self._recipes = find_recipes(tree)
             for path in dict.fromkeys(path for recipe in self._recipes.values() for path in recipe.arrays):
                 array, source = _describe(tree, path)
-                self._models[path] = _Model(array, source, pattern_of(file, tree.open(path), array))
+                self._models[path] = _FirstDataset(array, source, pattern_of(file, tree.open(path), array))
             inputs = {path: model.input for path, model in self._models.items()}
-            self.fields = {name: field_maker(name, recipe, inputs).field for name, recipe in self._recipes.items()}
+            self.fields = {name: field_converter(name, recipe, inputs).field for name, recipe in self._recipes.items()}
         self.weight = sum(4 * model.array.weight for model in self._models.values())
 
         self._names: dict[bytes, list[tuple[int, bytes]]] = defaultdict(list)  # datasets, by the group that has them
@@ -74,7 +75,7 @@ class GroupTable:
             self._names[parent].append((index, name))
         self._listed = {encode(path): _links(tree.open(path)).keys() for path in listed_groups(reader.fields, tree)}
         size = sum(model.array.row_bytes * max(model.array.shape[:1], default=1) for model in self._models.values())
-        self._batch = max(1, min(MAX_BATCH, SCRATCH // max(size, 1)))
+        self._batch = max(1, min(MAX_BATCH, SCRATCH_BYTES // max(size, 1)))
 
     def _tree(self, group: str) -> Hdf5Tree:
         return Hdf5Tree(self.file, group.strip("/"), unpack=self._unpack)
@@ -86,11 +87,11 @@ class GroupTable:
             loaded = {path: self._load(path, batch, at) for path, at in zip(self._models, addresses, strict=True)}
             steps = [step for name in self._recipes for step in self._steps(name, loaded, batch)]
             fields = dict(self.fields)  # widened for the whole batch at once, since each widening is a restart
-            for name, field in {(maker.name, maker.field) for maker, _, _ in steps}:
+            for name, field in {(converter.name, converter.field) for converter, _, _ in steps}:
                 fields |= union({name: fields[name]}, {name: field})
             check_fit(catalog, fields)
-            for maker, values, first in steps:
-                maker.put(values, out[maker.name], start + first, catalog.fields[maker.name].dtype)
+            for converter, values, first in steps:
+                converter.put(values, out[converter.name], start + first, catalog.fields[converter.name].dtype)
         self.file.check_unchanged()
 
     def _addresses(self, group: str) -> list[int]:
@@ -135,14 +136,14 @@ class GroupTable:
                 unlike[sample] = source, value
         return _Loaded(model.input, values, unlike)
 
-    def _load_one(self, group: str, path: str) -> tuple[Input, np.ndarray]:
+    def _load_one(self, group: str, path: str) -> tuple[StoredField, np.ndarray]:
         try:
             dataset = h5d.open(self.file.handle(), encode(join(group, path)))
             dtype, shape = dataset.dtype, dataset.shape
             if _is_small_and_plain(dataset, dtype, shape):
                 value = np.zeros((1, *shape), dtype)
                 dataset.read(h5s.ALL, h5s.ALL, value)
-                return Input(Field(dtype, shape), packing_of(dataset, path) if self._unpack else None), value
+                return StoredField(Field(dtype, shape), encoding_of(dataset, path) if self._unpack else None), value
         except (KeyError, ValueError):
             self._explain(group)
         except OSError:
@@ -152,19 +153,21 @@ class GroupTable:
         array.read_all(value[0, ...])
         return source, value
 
-    def _steps(self, name: str, loaded: dict[str, _Loaded], batch: list[str]) -> Iterator[tuple[Maker, Values, int]]:
-        """A field's maker, input and first sample, for each run of usual samples and for each unusual one."""
+    def _steps(
+        self, name: str, loaded: dict[str, _Loaded], batch: list[str]
+    ) -> Iterator[tuple[Converter, Values, int]]:
+        """A field's converter, input and first sample, for each run of usual samples and for each unusual one."""
         used = {path: loaded[path] for path in self._recipes[name].arrays}
         unlike = {sample for dataset in used.values() for sample in dataset.unlike}
-        makers: dict[tuple[object, ...], Maker] = {}
+        converters: dict[tuple[object, ...], Converter] = {}
         for start, stop in pairwise(sorted({0, len(batch), *unlike, *(sample + 1 for sample in unlike)})):
             inputs = {path: dataset.input(start) for path, dataset in used.items()}
             key = tuple((source, str(source.field.dtype.metadata)) for source in inputs.values())
-            if key not in makers:
+            if key not in converters:
                 with _in_group(batch[start]):
-                    makers[key] = field_maker(name, self._recipes[name], inputs)
-                    union({name: self.fields[name]}, {name: makers[key].field})
-            yield makers[key], {path: dataset.rows(start, stop) for path, dataset in used.items()}, start
+                    converters[key] = field_converter(name, self._recipes[name], inputs)
+                    union({name: self.fields[name]}, {name: converters[key].field})
+            yield converters[key], {path: dataset.rows(start, stop) for path, dataset in used.items()}, start
 
 
 @contextmanager
@@ -175,15 +178,15 @@ def _in_group(group: str) -> Iterator[None]:
         raise DataError(f'group "{group}": {error}') from error
 
 
-def _describe(tree: Tree, path: str) -> tuple[Stored, Input]:
+def _describe(tree: Tree, path: str) -> tuple[StoredArray, StoredField]:
     array = tree.array(path)
     assert array is not None
-    return array, Input(Field(array.dtype, array.shape), tree.packing(path))
+    return array, StoredField(Field(array.dtype, array.shape), tree.encoding(path))
 
 
 def _is_small_and_plain(dataset: h5d.DatasetID, dtype: np.dtype, shape: tuple[int, ...] | None) -> bool:
     """Working out the layout of such a dataset does not pay for a single read."""
-    if shape is None or dtype.kind not in "biufc" or dtype.itemsize * math.prod(shape) > SMALL:
+    if shape is None or dtype.kind not in "biufc" or dtype.itemsize * math.prod(shape) > SMALL_BYTES:
         return False
     return dataset.get_offset() is not None or dataset.get_create_plist().get_layout() in (h5d.COMPACT, h5d.CHUNKED)
 

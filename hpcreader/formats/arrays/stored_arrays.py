@@ -8,17 +8,17 @@ from functools import cached_property
 import numpy as np
 
 from hpcreader.core.fields import Field
-from hpcreader.formats.arrays.files import GAP, SCRATCH, Bytes, runs
+from hpcreader.formats.arrays.data_file import GAP_BYTES, SCRATCH_BYTES, ByteSource, runs
 
 #: Rows that share chunks are handled together up to this size, or that of one chunk.
-BAND = 64 << 20
+BAND_BYTES = 64 << 20
 
 
-class Stored(ABC):
+class StoredArray(ABC):
     """It holds no file open, so it can be kept for the whole job."""
 
     grain = 1  # rows that share a compressed chunk
-    stream_rows = 0  # rows of which the first read, however short, costs as much as reading them all
+    inseparable_rows = 0  # rows of which the first read, however short, costs as much as reading them all
     chunk_bytes = 0
     weight = 2 << 10  # about the most memory that it will keep
 
@@ -54,9 +54,9 @@ class Stored(ABC):
     def piece_rows(self) -> int:
         """How many rows to hold in scratch memory at a time. Cutting at its multiples divides no chunk."""
         row_bytes = max(self.row_bytes, 8)  # a row's number takes memory too
-        if self.grain * self.row_bytes > max(BAND, self.chunk_bytes):
-            return max(1, max(BAND, self.chunk_bytes) // row_bytes)
-        return max(1, SCRATCH // row_bytes // self.grain) * self.grain
+        if self.grain * self.row_bytes > max(BAND_BYTES, self.chunk_bytes):
+            return max(1, max(BAND_BYTES, self.chunk_bytes) // row_bytes)
+        return max(1, SCRATCH_BYTES // row_bytes // self.grain) * self.grain
 
 
 def pieces(rows: np.ndarray, most: int) -> Iterator[slice]:
@@ -69,16 +69,16 @@ def pieces(rows: np.ndarray, most: int) -> Iterator[slice]:
     yield slice(start, len(rows))
 
 
-class Contiguous(Stored):
+class Contiguous(StoredArray):
     """Row after row, from an offset."""
 
-    def __init__(self, dtype: np.dtype, shape: tuple[int, ...], source: Bytes, offset: int) -> None:
+    def __init__(self, dtype: np.dtype, shape: tuple[int, ...], source: ByteSource, offset: int) -> None:
         super().__init__(dtype, shape)
         self._source = source
         self._offset = offset
         self.weight += source.weight
         self.grain = max(1, min(math.prod(shape[:1]), source.spacing // max(self.row_bytes, 1)))
-        self.stream_rows = math.prod(shape[:1]) * (source.spacing > 1)
+        self.inseparable_rows = math.prod(shape[:1]) * (source.spacing > 1)
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         first = rows.item(0)
@@ -91,10 +91,10 @@ class Contiguous(Stored):
         self._source.gather(np.array([self._offset]), out[None])
 
 
-class Whole(Stored):
+class SingleRow(StoredArray):
     """An array as a single row."""
 
-    def __init__(self, array: Stored) -> None:
+    def __init__(self, array: StoredArray) -> None:
         super().__init__(array.dtype, (1, *array.shape))
         self._array = array
         self.weight = array.weight
@@ -110,15 +110,15 @@ class ColumnMajor(Contiguous):
         size, count = self.dtype.itemsize, self.shape[0]
         line_count = math.prod(self.shape[1:])
         if self._source.spacing > 1:
-            breaks = np.diff(rows // (BAND // size))  # each span costs a pass through the compressed data
+            breaks = np.diff(rows // (BAND_BYTES // size))  # each span costs a pass through the compressed data
         else:
-            breaks = (np.diff(rows) > GAP // size) | (np.diff(rows // max(1, SCRATCH // size)) > 0)
+            breaks = (np.diff(rows) > GAP_BYTES // size) | (np.diff(rows // max(1, SCRATCH_BYTES // size)) > 0)
         by_line = out.reshape(len(out), -1).T
         for start, stop in runs(breaks):
             first = rows.item(start)
             length = rows.item(stop - 1) + 1 - first
             picked = slice(None) if length == stop - start else rows[start:stop] - first
-            step = max(1, max(SCRATCH, self._source.spacing) // max(length * size, 8))
+            step = max(1, max(SCRATCH_BYTES, self._source.spacing) // max(length * size, 8))
             for line in range(0, line_count if out.size else 0, step):
                 lines = np.arange(line, min(line + step, line_count))
                 values = np.empty((len(lines), length), self.dtype)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpcreader.formats.hdf5.files import Hdf5File, decode
+from hpcreader.formats.hdf5.handles import Hdf5File, decode
 from hpcreader.formats.hdf5.netcdf import ATTRIBUTES
 
 # From the HDF5 file format specification: message types, a message's flag, and a version 2 header's flags.
@@ -16,13 +16,13 @@ MAX_HEADER = 1 << 17
 
 
 @dataclass(frozen=True)
-class Header:
+class ObjectHeader:
     data: bytes  # its first block
     fixed: np.ndarray  # 0 for each byte of its times, its remarks and its checksum, else 255
     layout: int | None  # where a dataset's layout message is
 
 
-def read_header(file: Hdf5File, address: int) -> Header | None:
+def read_header(file: Hdf5File, address: int) -> ObjectHeader | None:
     """None unless it has a known form."""
     prefix = bytes(file.read(address, min(40, file.size - address)))
     if prefix.startswith(b"OHDR\x02"):
@@ -54,7 +54,7 @@ def read_header(file: Hdf5File, address: int) -> Header | None:
         elif kind == LAYOUT:
             layout = start
         start += size
-    return Header(header, fixed, layout)
+    return ObjectHeader(header, fixed, layout)
 
 
 def _telling_bytes(attribute: bytes) -> int:

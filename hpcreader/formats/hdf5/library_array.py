@@ -10,12 +10,12 @@ import numpy as np
 from h5py import h5d, h5p, h5s, h5t, h5z
 
 from hpcreader.core.errors import DamagedSample, DataError, import_extra
-from hpcreader.formats.arrays.files import DataFile, runs
-from hpcreader.formats.arrays.stored import Stored
-from hpcreader.formats.hdf5.files import Hdf5File, decode, encode
+from hpcreader.formats.arrays.data_file import DataFile, runs
+from hpcreader.formats.arrays.stored_arrays import StoredArray
+from hpcreader.formats.hdf5.handles import Hdf5File, decode, encode
 
 
-class LibraryArray(Stored):
+class LibraryArray(StoredArray):
     def __init__(self, file: Hdf5File, path: str, dataset: h5d.DatasetID, dtype: np.dtype | None = None) -> None:
         """`dtype` asks HDF5 to convert."""
         self.extent: tuple[int, ...] = dataset.shape

@@ -11,39 +11,39 @@ from hpcreader.config.model import FieldSpec
 from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.core.fields import Column, Field, union
 from hpcreader.formats.arrays.casts import TENSOR_TYPES, checked_cast, native
-from hpcreader.formats.arrays.packing import Packing
+from hpcreader.formats.arrays.cf_encoding import CfEncoding
 from hpcreader.formats.arrays.recipes import Recipe
 
 Values = Mapping[str, np.ndarray]  # rows of each array, by its path
 Shape = tuple[int | None, ...]
-CACHE = 1 << 19  # bytes that stay in the processor's cache from one step to the next
+CACHE_BYTES = 1 << 19  # bytes that stay in the processor's cache from one step to the next
 
 
 @dataclass(frozen=True)
-class Input:
+class StoredField:
     """One sample's part of an array."""
 
     field: Field  # with the file's own type
-    packing: Packing | None = None
+    encoding: CfEncoding | None = None
 
 
 @dataclass(frozen=True)
-class Maker:
+class Converter:
     name: str
     field: Field
     make: Callable[[Values], np.ndarray]
     as_stored: bool = False  # it changes nothing but the byte order
     ragged: bool = False  # it takes one row at a time
 
-    def then(self, dtype: np.dtype, shape: Shape, step: Callable[[np.ndarray], np.ndarray]) -> "Maker":
+    def then(self, dtype: np.dtype, shape: Shape, step: Callable[[np.ndarray], np.ndarray]) -> "Converter":
         make = self.make
-        return Maker(self.name, Field(dtype, shape), lambda values: step(make(values)), ragged=self.ragged)
+        return Converter(self.name, Field(dtype, shape), lambda values: step(make(values)), ragged=self.ragged)
 
     def put(self, values: Values, column: Column, start: int, dtype: np.dtype) -> None:
         """Fill an array from row `start` on, or append to a list."""
         count = len(next(iter(values.values())))
         size = sum(array.nbytes for array in values.values())
-        step = 1 if self.ragged else max(1, CACHE * count // (size + 1))
+        step = 1 if self.ragged else max(1, CACHE_BYTES * count // (size + 1))
         for first in range(0, count, step):
             made = self.make({path: array[first : first + step] for path, array in values.items()})
             if isinstance(column, list):
@@ -53,34 +53,34 @@ class Maker:
                 column[start + first : start + first + len(made)] = made
 
 
-def field_maker(name: str, recipe: Recipe, inputs: Mapping[str, Input]) -> Maker:
-    maker = _maker(name, recipe, inputs)
-    if maker.field.dtype.str[1:] not in TENSOR_TYPES:
-        raise DataError(f'field "{name}" is {maker.field.dtype}, which torch cannot hold: give the field a dtype')
-    return maker
+def field_converter(name: str, recipe: Recipe, inputs: Mapping[str, StoredField]) -> Converter:
+    converter = _converter(name, recipe, inputs)
+    if converter.field.dtype.str[1:] not in TENSOR_TYPES:
+        raise DataError(f'field "{name}" is {converter.field.dtype}, which torch cannot hold: give the field a dtype')
+    return converter
 
 
-def _maker(name: str, recipe: Recipe, inputs: Mapping[str, Input]) -> Maker:
+def _converter(name: str, recipe: Recipe, inputs: Mapping[str, StoredField]) -> Converter:
     spec = recipe.spec
     if recipe.array is None:
-        parts = [_maker(name, part, inputs) for part in recipe.parts]
-        maker = _pack([_cast(part, spec.dtype) for part in parts] if spec.dtype and not spec.span else parts)
+        parts = [_converter(name, part, inputs) for part in recipe.parts]
+        converter = _pack([_cast(part, spec.dtype) for part in parts] if spec.dtype and not spec.span else parts)
     else:
-        maker = _leaf(name, recipe, recipe.array, inputs[recipe.array])
+        converter = _leaf(name, recipe, recipe.array, inputs[recipe.array])
     if spec.span is not None:
-        maker = _span(maker, slice(*spec.span))
+        converter = _span(converter, slice(*spec.span))
     if spec.dtype is not None:
-        maker = _cast(maker, spec.dtype)
+        converter = _cast(converter, spec.dtype)
     if spec.shape is not None:
-        maker = _reshape(maker, spec.shape)
+        converter = _reshape(converter, spec.shape)
     if spec.scale is not None or spec.bias is not None:
-        maker = _scale(maker, spec)
+        converter = _scale(converter, spec)
     if spec.transpose is not None:
-        maker = _transpose(maker, spec.transpose)
-    return maker
+        converter = _transpose(converter, spec.transpose)
+    return converter
 
 
-def _leaf(name: str, recipe: Recipe, array: str, source: Input) -> Maker:
+def _leaf(name: str, recipe: Recipe, array: str, source: StoredField) -> Converter:
     dtype, shape = source.field.dtype, source.field.shape
     for member in recipe.members:
         dtype, shape = dtype[member].base, shape + dtype[member].shape
@@ -93,14 +93,16 @@ def _leaf(name: str, recipe: Recipe, array: str, source: Input) -> Maker:
     if isinstance(element, np.dtype) and element.kind in "biufc":
         if shape not in ((), (1,)):
             raise DataError(f"{what} has {shape} sequences of varying length in a sample, and a tensor holds only one")
-        return Maker(name, Field(native(element), (None,)), lambda values: pick(values).item()[None], ragged=True)
+        return Converter(name, Field(native(element), (None,)), lambda values: pick(values).item()[None], ragged=True)
     if dtype.names:
         raise DataError(f'{what} is a compound: name a member, as in "{recipe.path}/{dtype.names[0]}"')
     if dtype.kind not in "biufc":
         holds = "text" if dtype.kind in "SUT" or element in (str, bytes) else f"values of type {dtype}"
         raise DataError(f'{what} holds {holds}, which a tensor cannot hold: list the others under "fields"')
-    maker = Maker(name, Field(native(dtype), shape), pick, as_stored=not recipe.members)
-    return maker if source.packing is None else maker.then(source.packing.dtype, shape, source.packing.unpack)
+    converter = Converter(name, Field(native(dtype), shape), pick, as_stored=not recipe.members)
+    return (
+        converter if source.encoding is None else converter.then(source.encoding.dtype, shape, source.encoding.unpack)
+    )
 
 
 def _size(shape: Shape) -> int | None:
@@ -111,7 +113,7 @@ def _flat(rows: np.ndarray) -> np.ndarray:
     return rows.reshape(len(rows), -1)
 
 
-def _pack(parts: list[Maker]) -> Maker:
+def _pack(parts: list[Converter]) -> Converter:
     name = parts[0].name
     types = {part.field.dtype for part in parts}
     try:
@@ -120,7 +122,7 @@ def _pack(parts: list[Maker]) -> Maker:
         listed = " and ".join(sorted(map(str, types)))
         raise DataError(f'field "{name}" joins {listed}, and no type holds them exactly: give it a dtype') from None
     sizes = [_size(part.field.shape) for part in parts]
-    return Maker(
+    return Converter(
         name,
         Field(dtype, (None if None in sizes else sum(filter(None, sizes)),)),
         lambda values: np.concatenate([_flat(part.make(values)) for part in parts], axis=1, dtype=dtype),
@@ -128,46 +130,48 @@ def _pack(parts: list[Maker]) -> Maker:
     )
 
 
-def _span(maker: Maker, span: slice) -> Maker:
+def _span(converter: Converter, span: slice) -> Converter:
     def length(size: int) -> int:
         if any(end is not None and abs(end) > size for end in (span.start, span.stop)):
-            raise DataError(f'field "{maker.name}" has {size} values, too few for the span {[span.start, span.stop]}')
+            raise DataError(
+                f'field "{converter.name}" has {size} values, too few for the span {[span.start, span.stop]}'
+            )
         return len(range(size)[span])
 
     def cut(rows: np.ndarray) -> np.ndarray:
         length(rows[0].size)
         return _flat(rows)[:, span]
 
-    size = _size(maker.field.shape)
-    return maker.then(maker.field.dtype, (None if size is None else length(size),), cut)
+    size = _size(converter.field.shape)
+    return converter.then(converter.field.dtype, (None if size is None else length(size),), cut)
 
 
-def _cast(maker: Maker, type_name: str) -> Maker:
+def _cast(converter: Converter, type_name: str) -> Converter:
     dtype = native(np.dtype(type_name))
-    if dtype == maker.field.dtype:
-        return maker
-    if maker.field.dtype.kind == "c" and dtype.kind != "c":
-        raise DataError(f'field "{maker.name}" is complex, so {dtype} would lose its imaginary part')
-    return maker.then(dtype, maker.field.shape, lambda rows: checked_cast(rows, dtype, maker.name))
+    if dtype == converter.field.dtype:
+        return converter
+    if converter.field.dtype.kind == "c" and dtype.kind != "c":
+        raise DataError(f'field "{converter.name}" is complex, so {dtype} would lose its imaginary part')
+    return converter.then(dtype, converter.field.shape, lambda rows: checked_cast(rows, dtype, converter.name))
 
 
-def _reshape(maker: Maker, shape: tuple[int, ...]) -> Maker:
+def _reshape(converter: Converter, shape: tuple[int, ...]) -> Converter:
     known = math.prod(length for length in shape if length != -1)
 
     def fitted(size: int) -> tuple[int, ...]:
         lengths = tuple(size // max(known, 1) if length == -1 else length for length in shape)
         if math.prod(lengths) != size:
-            raise DataError(f'field "{maker.name}" has {size} values, which do not fit the shape {list(shape)}')
+            raise DataError(f'field "{converter.name}" has {size} values, which do not fit the shape {list(shape)}')
         return lengths
 
-    size = _size(maker.field.shape)
+    size = _size(converter.field.shape)
     result = tuple(None if length == -1 else length for length in shape) if size is None else fitted(size)
-    return maker.then(maker.field.dtype, result, lambda rows: rows.reshape(len(rows), *fitted(rows[0].size)))
+    return converter.then(converter.field.dtype, result, lambda rows: rows.reshape(len(rows), *fitted(rows[0].size)))
 
 
-def _scale(maker: Maker, spec: FieldSpec) -> Maker:
+def _scale(converter: Converter, spec: FieldSpec) -> Converter:
     """Integers become floats, unless the spec states an integer type."""
-    name, dtype = maker.name, maker.field.dtype
+    name, dtype = converter.name, converter.field.dtype
     terms = [(op, np.array(term)) for op, term in ((np.multiply, spec.scale), (np.add, spec.bias)) if term is not None]
     work = np.promote_types(dtype, np.float32)
     if spec.dtype is None and dtype.kind in "biu":
@@ -193,13 +197,15 @@ def _scale(maker: Maker, spec: FieldSpec) -> Maker:
             op(rows, term, out=rows)
         return checked_cast(rows, dtype, name)
 
-    check(maker.field.shape)
-    return maker.then(dtype, maker.field.shape, apply)
+    check(converter.field.shape)
+    return converter.then(dtype, converter.field.shape, apply)
 
 
-def _transpose(maker: Maker, axes: tuple[int, ...]) -> Maker:
-    shape = maker.field.shape
+def _transpose(converter: Converter, axes: tuple[int, ...]) -> Converter:
+    shape = converter.field.shape
     if sorted(axes) != list(range(len(shape))):
-        raise DataError(f'field "{maker.name}" is {maker.field}, so {list(axes)} is no order of its axes')
+        raise DataError(f'field "{converter.name}" is {converter.field}, so {list(axes)} is no order of its axes')
     order = (0, *(axis + 1 for axis in axes))
-    return maker.then(maker.field.dtype, tuple(shape[axis] for axis in axes), lambda rows: rows.transpose(order))
+    return converter.then(
+        converter.field.dtype, tuple(shape[axis] for axis in axes), lambda rows: rows.transpose(order)
+    )

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 T = TypeVar("T")
 
 
-class Lru(Generic[T]):
+class LruCache(Generic[T]):
     """Safe under threads. It only drops its reference, so a value that a thread still uses stays alive."""
 
     def __init__(self, capacity: Callable[[], int], weigh: Callable[[T], int] = lambda _: 1) -> None:

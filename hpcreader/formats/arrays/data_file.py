@@ -10,12 +10,12 @@ from itertools import pairwise
 import numpy as np
 
 from hpcreader.core.errors import DataError
-from hpcreader.formats.arrays.lru import Lru
+from hpcreader.formats.arrays.lru_cache import LruCache
 
 TRIAL_READS, CACHED_READ = 16, 8e-6  # seconds, at most, for a small read from the page cache
-SCRATCH = 8 << 20  # bytes handled at a time
-GAP = 8 << 10  # reading this many unwanted bytes costs about as much as another call
-FEW = 24  # so few reads are quicker made than planned
+SCRATCH_BYTES = 8 << 20  # bytes handled at a time
+GAP_BYTES = 8 << 10  # reading this many unwanted bytes costs about as much as another call
+FEW_READS = 24  # so few reads are quicker made than planned
 
 
 def descriptor_share(divisor: int, most: int) -> int:
@@ -34,7 +34,7 @@ def bytes_of(array: np.ndarray) -> memoryview:
     return np.frombuffer(array, np.uint8).data
 
 
-class Bytes(ABC):
+class ByteSource(ABC):
     """A file, or a member of an archive."""
 
     size: int
@@ -63,10 +63,10 @@ class _Descriptor:
 
 
 #: One pool for all roles, as the limit is the process's.
-descriptors: Lru[_Descriptor] = Lru(lambda: descriptor_share(4, most=8192))
+descriptors: LruCache[_Descriptor] = LruCache(lambda: descriptor_share(4, most=8192))
 
 
-class DataFile(Bytes):
+class DataFile(ByteSource):
     """One version of a file. What was learnt of its layout holds only while its size and time stay the same."""
 
     def __init__(self, path: str) -> None:
@@ -102,7 +102,7 @@ class DataFile(Bytes):
         if not out.nbytes:
             return
         descriptor, target, width = self.descriptor(), bytes_of(out), out.nbytes // len(out)
-        if len(offsets) <= FEW:
+        if len(offsets) <= FEW_READS:
             self._fill(descriptor, *_joined(offsets.tolist(), width), target)
         else:
             self._gather_many(descriptor, offsets, width, target)
@@ -110,9 +110,9 @@ class DataFile(Bytes):
 
     def _gather_many(self, descriptor: _Descriptor, offsets: np.ndarray, width: int, target: memoryview) -> None:
         gaps = offsets[1:] - offsets[:-1] - width
-        far = (gaps < 0) | (gaps > GAP)
+        far = (gaps < 0) | (gaps > GAP_BYTES)
         pieces = np.count_nonzero(gaps) + 1
-        if pieces < 2 * (np.count_nonzero(far) + 1) or pieces * 2 * GAP < len(target):
+        if pieces < 2 * (np.count_nonzero(far) + 1) or pieces * 2 * GAP_BYTES < len(target):
             firsts = np.concatenate(([0], gaps.nonzero()[0] + 1))
             self._fill(descriptor, offsets[firsts].tolist(), [*(firsts * width).tolist(), len(target)], target)
             return
@@ -120,9 +120,9 @@ class DataFile(Bytes):
         # Many small pieces close together: read across the gaps, then pick.
         places = np.concatenate(([0], np.cumsum(np.where(far, 0, gaps) + width)))
         items = np.frombuffer(target, f"V{width}")
-        scratch = np.empty(min(int(places[-1]), SCRATCH // 8) + width, np.uint8)
+        scratch = np.empty(min(int(places[-1]), SCRATCH_BYTES // 8) + width, np.uint8)
         windows = np.ndarray(len(scratch) - width + 1, items.dtype, scratch, strides=(1,))
-        for start, stop in runs(np.diff(places // (SCRATCH // 8))):
+        for start, stop in runs(np.diff(places // (SCRATCH_BYTES // 8))):
             local = places[start:stop] - places[start]
             firsts = np.concatenate(([0], far[start : stop - 1].nonzero()[0] + 1))
             bounds = [*local[firsts].tolist(), int(local[-1]) + width]

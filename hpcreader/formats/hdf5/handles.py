@@ -10,13 +10,13 @@ import h5py
 from h5py import h5f, h5i, h5p
 
 from hpcreader.core.errors import DataError
-from hpcreader.formats.arrays.files import DataFile, descriptor_share
-from hpcreader.formats.arrays.lru import Lru
+from hpcreader.formats.arrays.data_file import DataFile, descriptor_share
+from hpcreader.formats.arrays.lru_cache import LruCache
 
 H5PY_LOCK = h5py._objects.phil
 
 #: Few, as each has a cache of its own. Most data is read without one.
-handles: Lru[h5f.FileID] = Lru(lambda: descriptor_share(16, most=16))
+handles: LruCache[h5f.FileID] = LruCache(lambda: descriptor_share(16, most=16))
 os.register_at_fork(before=handles.clear)  # a child would share their file positions
 
 # HDF5 takes two opens of a file with one driver for one, and refuses the second if its mode or locking differs.

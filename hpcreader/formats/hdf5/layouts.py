@@ -6,14 +6,14 @@ import os
 from h5py import h5d, h5t
 
 from hpcreader.core.errors import DataError
-from hpcreader.formats.arrays.stored import Contiguous, Stored
+from hpcreader.formats.arrays.stored_arrays import Contiguous, StoredArray
 from hpcreader.formats.hdf5.chunks import GZIP, SHUFFLED_GZIP, ChunkedArray
-from hpcreader.formats.hdf5.files import Hdf5File
-from hpcreader.formats.hdf5.library import LibraryArray
+from hpcreader.formats.hdf5.handles import Hdf5File
+from hpcreader.formats.hdf5.library_array import LibraryArray
 from hpcreader.formats.hdf5.virtual import VirtualArray
 
 
-def open_array(file: Hdf5File, path: str, dataset: h5d.DatasetID) -> Stored:
+def open_array(file: Hdf5File, path: str, dataset: h5d.DatasetID) -> StoredArray:
     library = LibraryArray(file, path, dataset)
     size = library.dtype.itemsize * math.prod(library.shape)
     if library.layout == h5d.VIRTUAL:

@@ -7,8 +7,8 @@ from h5py import h5g
 from hpcreader.config.model import FieldSpec
 from hpcreader.core.errors import DataError
 from hpcreader.core.listing import Members
-from hpcreader.formats.arrays.recipes import MAX_DEPTH, join
-from hpcreader.formats.hdf5.files import encode
+from hpcreader.formats.arrays.tree import MAX_DEPTH, join
+from hpcreader.formats.hdf5.handles import encode
 from hpcreader.formats.hdf5.tree import Hdf5Tree
 
 

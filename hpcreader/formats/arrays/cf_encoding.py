@@ -6,7 +6,7 @@ import numpy as np
 
 
 @dataclass(frozen=True)
-class Packing:
+class CfEncoding:
     """How stored numbers become the values that they stand for."""
 
     dtype: np.dtype  # of the values
