@@ -1,9 +1,10 @@
 """Fields describe data; columns and samples carry it."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -18,14 +19,36 @@ Column = np.ndarray | list[np.ndarray]
 Columns = dict[str, Column]
 Sample = dict[str, np.ndarray]
 
+#: The numbers in a field of such a name are classes, and not amounts.
+LABEL_FIELDS = ("label", "labels")
+#: The transforms take the largest number of these types for white.
+PIXEL_TYPES = frozenset({np.dtype(np.uint8), np.dtype(np.uint16)})
+
+
+class Claim(NamedTuple):
+    """A file says this of an array, and no other file may say otherwise: the dimension "lat" is axis 1."""
+
+    subject: str
+    value: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Files must agree in more than type and shape if a field is to mean the same in all of them."""
+
+    types: frozenset[np.dtype]  # those of the numbers before any `scale`, `bias` or widening
+    claims: frozenset[Claim] = frozenset()
+
 
 @dataclass(frozen=True)
 class Field:
-    """One sample's worth of a field, in native byte order. `None` marks an axis whose length varies."""
+    """Describes one sample's worth of a field, in native byte order. `None` marks an axis whose length varies."""
 
     dtype: np.dtype
     shape: tuple[int | None, ...]
     kind: Kind = "array"
+    origin: Origin | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
     def fixed(self) -> bool:
@@ -39,7 +62,7 @@ Fields = dict[str, Field]
 
 
 def row_sizes(fields: Fields) -> dict[str, int]:
-    """The bytes that a sample has of each field; 0 where that varies."""
+    """Return the bytes that a sample has of each field, or 0 where that varies."""
     return {name: math.prod(n or 0 for n in field.shape) * field.dtype.itemsize for name, field in fields.items()}
 
 
@@ -52,14 +75,14 @@ class WiderFields(Exception):
 
 
 def union(first: Mapping[str, Field], second: Mapping[str, Field]) -> Fields:
-    """The fields that hold the samples of both, with no value changed."""
+    """Return the fields that hold the samples of both, with no value changed in number or in meaning."""
     if first.keys() != second.keys():
         raise DataError(f"has the fields {sorted(second)}, but other samples have {sorted(first)}")
     return {name: _wider(name, field, second[name]) for name, field in first.items()}
 
 
 def _wider(name: str, first: Field, second: Field) -> Field:
-    if first == second:
+    if first == second and first.origin == second.origin:
         return first
     if len(first.shape) != len(second.shape):
         raise DataError(f'field "{name}" is {second}, but {first} in other samples')
@@ -70,4 +93,34 @@ def _wider(name: str, first: Field, second: Field) -> Field:
             "give the field a dtype"
         )
     shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
-    return replace(first, dtype=dtype, shape=shape)
+    if first.origin and second.origin:
+        _check_claims(name, first.origin.claims, second.origin.claims)
+        origin = Origin(first.origin.types | second.origin.types, first.origin.claims | second.origin.claims)
+    else:
+        origin = None
+    _check_bit_depths(name, origin.types if origin else frozenset({first.dtype, second.dtype}), shape)
+    return replace(first, dtype=dtype, shape=shape, origin=origin)
+
+
+def _check_claims(name: str, known: frozenset[Claim], new: frozenset[Claim]) -> None:
+    values = {claim.subject: claim.value for claim in known}
+    for subject, value, remedy in sorted(new - known):
+        if subject in values:
+            raise DataError(f'field "{name}": {subject} is {value}, but {values[subject]} in other samples: {remedy}')
+
+
+def _check_bit_depths(name: str, types: frozenset[np.dtype], shape: tuple[int | None, ...]) -> None:
+    """White is 255 in uint8, 65535 in uint16 and often 1 in floats, so no wider type keeps what such pixels mean."""
+    if name in LABEL_FIELDS or shape in ((), (1,)):
+        return
+    depths = {dtype for dtype in types if not _holds_ids(dtype, len(shape))}
+    if len(depths) > 1 and depths & PIXEL_TYPES:
+        raise DataError(
+            f'field "{name}" is {" and ".join(sorted(map(str, depths)))} in different samples, so its numbers may be '
+            "on different scales: give the field a dtype if they are on one, or else convert the data to one bit depth"
+        )
+
+
+def _holds_ids(dtype: np.dtype, axes: int) -> bool:
+    """Tell the types of flags, tokens and masks, which pixels are not stored in."""
+    return dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize >= (4 if axes == 1 else 8))

@@ -10,20 +10,27 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib import format as npy
 
+from hpcreader.config.model import Reader
 from hpcreader.core.errors import DataError
+from hpcreader.core.listing import Listing
 from hpcreader.formats.arrays.data_file import ByteSource, DataFile
 from hpcreader.formats.arrays.source import TreeSource
 from hpcreader.formats.arrays.stored_arrays import ColumnMajor, Contiguous, StoredArray
 from hpcreader.formats.arrays.tree import Tree
-from hpcreader.formats.arrays.zipped import open_member
+from hpcreader.formats.arrays.writers import check_no_local_writer
+from hpcreader.formats.arrays.zipped import Checked, open_member
 
 USUAL_HEADER = 256
 MAX_HEADER = 1 << 17
 
 
 class NumpySource(TreeSource):
+    def __init__(self, reader: Reader, listing: Listing) -> None:
+        super().__init__(reader, listing)
+        self._checked: Checked = set()
+
     def tree(self, entry: int) -> Tree:
-        return NumpyTree(DataFile(self.listing.path(entry)))
+        return NumpyTree(DataFile(self.listing.path(entry)), self._checked)
 
 
 class NumpyTree(Tree):
@@ -31,8 +38,9 @@ class NumpyTree(Tree):
 
     noun = "array"
 
-    def __init__(self, file: DataFile) -> None:
-        self._file = file
+    def __init__(self, file: DataFile, checked: Checked) -> None:
+        check_no_local_writer(file)  # a memory-mapped file has its full size from the start
+        self._file, self._checked = file, checked
         self._members: dict[str, zipfile.ZipInfo] = {}
         self._arrays: dict[str, StoredArray] = {}
         head = file.head(USUAL_HEADER)
@@ -55,7 +63,7 @@ class NumpyTree(Tree):
 
     def array(self, path: str) -> StoredArray | None:
         if path not in self._arrays and path in self._members:
-            member = open_member(self._file, self._members[path])
+            member = open_member(self._file, self._members[path], self._checked)
             self._arrays[path] = _array(member, member.head(USUAL_HEADER), path)
         return self._arrays.get(path)
 

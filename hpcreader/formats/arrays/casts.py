@@ -20,6 +20,8 @@ def checked_cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
         for value in (values.min(), values.max()):
             if not np.isfinite(value) or not limits.min <= int(value) <= limits.max:
                 raise DataError(f'field "{name}" has the value {value}, which {dtype} cannot hold')
+    if dtype.kind == "b" and values.dtype.kind == "f" and np.isnan(values).any():
+        raise DataError(f'field "{name}" has the value nan, which {dtype} cannot hold')
     try:
         with np.errstate(over="raise", invalid="ignore"):
             return values.astype(dtype, copy=False)

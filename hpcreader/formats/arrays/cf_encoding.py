@@ -1,27 +1,143 @@
-"""netCDF's packed variables."""
+"""The CF conventions say, in attributes, which values an array's stored numbers stand for and which are missing."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any
 
 import numpy as np
+
+from hpcreader.core.errors import DataError
+from hpcreader.formats.arrays.casts import native
+
+PACKING = ("scale_factor", "add_offset")
+CF_ATTRIBUTES = (*PACKING, "_FillValue", "missing_value", "valid_range", "valid_min", "valid_max", "_Unsigned")
+
+#: netCDF puts these in missing cells where a variable has no `_FillValue`.
+DEFAULT_FILLS = {
+    **{f"i{size}": 1 - 2 ** (8 * size - 1) for size in (1, 2, 4)},
+    **{f"u{size}": 2 ** (8 * size) - 1 for size in (1, 2, 4)},
+    "i8": 2 - 2**63,
+    "u8": 2**64 - 2,
+    "f4": 15 * 2.0**119,
+    "f8": 15 * 2.0**119,
+}
 
 
 @dataclass(frozen=True)
 class CfEncoding:
-    """How stored numbers become the values that they stand for."""
+    """Turns stored numbers into the values that they stand for. Cells are found missing before they are scaled."""
 
     dtype: np.dtype  # of the values
     unsigned: bool  # the stored integers are unsigned, whatever their type says
     scale: np.generic | None
     offset: np.generic | None
-    missing: tuple[np.generic, ...]  # stored numbers that become NaN
+    missing_if: tuple[tuple[np.ufunc, np.generic], ...]  # comparisons with a stored number
 
-    def unpack(self, stored: np.ndarray) -> np.ndarray:
-        counts = stored.view(stored.dtype.str.replace("i", "u")) if self.unsigned else stored
-        values = counts.astype(self.dtype)
+    def without_missing(self) -> "CfEncoding | None":
+        """Return the encoding that leaves missing integers as they are stored, if it has anything left to do."""
+        return replace(self, missing_if=()) if self.unsigned else None
+
+    def as_floats(self) -> "CfEncoding":
+        return replace(self, dtype=np.promote_types(self.dtype, np.float32))
+
+    def decode(self, stored: np.ndarray, field: str) -> np.ndarray:
+        if self.unsigned:
+            stored = stored.view(_unsigned(stored.dtype))
+        values = stored.astype(self.dtype)
+        for compare, number in self.missing_if:
+            if (missing := compare(stored, number)).any():
+                if self.dtype.kind != "f":
+                    raise DataError(
+                        f'field "{field}" has missing cells, stored as {stored[missing][0]}, and {self.dtype} has no '
+                        f'NaN: give the field "dtype: {self.as_floats().dtype}" to get NaN, '
+                        f'or "dtype: {self.dtype}" to get the stored numbers'
+                    )
+                np.putmask(values, missing, np.nan)
         if self.scale is not None:
             values *= self.scale
         if self.offset is not None:
             values += self.offset
-        for number in self.missing:
-            values[stored == number] = np.nan
         return values
+
+
+def cf_encoding(attributes: Mapping[str, Any], stored: np.dtype, path: str, *, netcdf: bool) -> CfEncoding | None:
+    """Return None if the stored numbers are the values. Only a netCDF variable has a default fill."""
+    stored = native(stored)
+    unsigned = stored.kind == "i" and [word.lower() for word in _texts(attributes.get("_Unsigned"))] == ["true"]
+    scale, offset = (_term(attributes, name, path) for name in PACKING)
+    terms = [term for term in (scale, offset) if term is not None]
+    missing_if = tuple(_missing_if(attributes, stored, unsigned, netcdf))
+    if not (terms or missing_if or unsigned):
+        return None
+    dtype = _unsigned(stored) if unsigned else stored
+    if terms:
+        dtype = reduce(np.promote_types, (term.dtype for term in terms), np.promote_types(dtype, np.float32))
+    return CfEncoding(dtype, unsigned, scale, offset, missing_if)
+
+
+def default_fill(stored: np.dtype) -> float | None:
+    return DEFAULT_FILLS.get(stored.str[1:])
+
+
+def _missing_if(
+    attributes: Mapping[str, Any], stored: np.dtype, unsigned: bool, netcdf: bool
+) -> Iterator[tuple[np.ufunc, np.generic]]:
+    def usable(attribute: Any) -> list[np.generic]:
+        candidates = (_as_stored(number, stored, unsigned) for number in _numbers(attribute))
+        return [number for number in candidates if number is not None]
+
+    fills = usable(attributes.get("_FillValue"))
+    if not fills and netcdf and stored.itemsize > 1:  # a byte has no value to spare
+        fills = usable(default_fill(stored))
+    marks = dict.fromkeys(fills + usable(attributes.get("missing_value")))
+    yield from ((np.equal, mark) for mark in marks if not np.isnan(mark))
+
+    limits = usable(attributes.get("valid_range"))
+    if len(limits) == 2:
+        yield from zip((np.less, np.greater), limits, strict=True)
+    else:
+        yield from ((np.less, limit) for limit in usable(attributes.get("valid_min"))[:1])
+        yield from ((np.greater, limit) for limit in usable(attributes.get("valid_max"))[:1])
+
+
+def _as_stored(number: np.generic, stored: np.dtype, unsigned: bool) -> np.generic | None:
+    """Return the number as the array would hold it, or None if it cannot: 1e20 as a double marks 1e20 as a float."""
+    if stored.kind == "f":
+        with np.errstate(over="ignore"):
+            rounded = number.astype(stored)
+        return rounded if np.isinf(rounded) == np.isinf(number) else None
+    value: Any = number.item()
+    meant = _unsigned(stored) if unsigned else stored
+    if not np.iinfo(stored).min <= value <= np.iinfo(meant).max or value % 1:
+        return None
+    return meant.type(int(value) % 2 ** (8 * stored.itemsize) if unsigned else int(value))
+
+
+def _term(attributes: Mapping[str, Any], name: str, path: str) -> np.generic | None:
+    if name not in attributes:
+        return None
+    numbers = _numbers(attributes[name])
+    if len(numbers) != 1 or not np.isfinite(numbers[0]):
+        raise DataError(f'the {name} of "{path}" is not one number: set "unpack: false" to get the stored values')
+    return numbers[0]
+
+
+def _numbers(attribute: Any) -> np.ndarray:
+    """Return an attribute's numbers, which some programs write as text. Other text has none."""
+    numbers = np.ravel(attribute)
+    if numbers.dtype.kind in "iuf":
+        return numbers
+    try:
+        return np.array([float(word) for text in _texts(attribute) for word in text.replace(",", " ").split()])
+    except ValueError:
+        return np.empty(0)
+
+
+def _texts(attribute: Any) -> list[str]:
+    items = (item for item in np.ravel(attribute).tolist() if isinstance(item, str | bytes))
+    return [item.decode(errors="replace") if isinstance(item, bytes) else item for item in items]
+
+
+def _unsigned(dtype: np.dtype) -> np.dtype:
+    return np.dtype(dtype.str.replace("i", "u"))

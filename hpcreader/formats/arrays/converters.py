@@ -1,15 +1,15 @@
 """A recipe as a function from stored rows to a field's rows. Each step gives its result's type and shape too."""
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from functools import reduce
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 import numpy as np
 
 from hpcreader.config.model import FieldSpec
 from hpcreader.core.errors import ConfigError, DataError
-from hpcreader.core.fields import Column, Field, union
+from hpcreader.core.fields import LABEL_FIELDS, Claim, Column, Field, Origin, union
 from hpcreader.formats.arrays.casts import TENSOR_TYPES, checked_cast, native
 from hpcreader.formats.arrays.cf_encoding import CfEncoding
 from hpcreader.formats.arrays.recipes import Recipe
@@ -25,10 +25,13 @@ class StoredField:
 
     field: Field  # with the file's own type
     encoding: CfEncoding | None = None
+    dimensions: tuple[str, ...] = ()  # the names of the whole array's axes
 
 
 @dataclass(frozen=True)
 class Converter:
+    """Makes rows of a field from rows of its arrays."""
+
     name: str
     field: Field
     make: Callable[[Values], np.ndarray]
@@ -36,8 +39,12 @@ class Converter:
     ragged: bool = False  # it takes one row at a time
 
     def then(self, dtype: np.dtype, shape: Shape, step: Callable[[np.ndarray], np.ndarray]) -> "Converter":
-        make = self.make
-        return Converter(self.name, Field(dtype, shape), lambda values: step(make(values)), ragged=self.ragged)
+        make, field = self.make, replace(self.field, dtype=dtype, shape=shape)
+        return Converter(self.name, field, lambda values: step(make(values)), ragged=self.ragged)
+
+    @property
+    def claims(self) -> frozenset[Claim]:
+        return self.field.origin.claims if self.field.origin else frozenset()
 
     def put(self, values: Values, column: Column, start: int, dtype: np.dtype) -> None:
         """Fill an array from row `start` on, or append to a list."""
@@ -54,23 +61,29 @@ class Converter:
 
 
 def field_converter(name: str, recipe: Recipe, inputs: Mapping[str, StoredField]) -> Converter:
-    converter = _converter(name, recipe, inputs)
+    converter = _converter(name, recipe, inputs, asked=None)
     if converter.field.dtype.str[1:] not in TENSOR_TYPES:
         raise DataError(f'field "{name}" is {converter.field.dtype}, which torch cannot hold: give the field a dtype')
     return converter
 
 
-def _converter(name: str, recipe: Recipe, inputs: Mapping[str, StoredField]) -> Converter:
+def _converter(name: str, recipe: Recipe, inputs: Mapping[str, StoredField], asked: str | None) -> Converter:
+    """`asked` is the kind of number, such as "f", that the pack around this recipe will turn its values into."""
     spec = recipe.spec
+    if spec.dtype is not None:
+        asked = np.dtype(spec.dtype).kind
+    elif spec.scale is not None or spec.bias is not None:
+        asked = "f"
     if recipe.array is None:
-        parts = [_converter(name, part, inputs) for part in recipe.parts]
+        parts = [_converter(name, part, inputs, asked) for part in recipe.parts]
         converter = _pack([_cast(part, spec.dtype) for part in parts] if spec.dtype and not spec.span else parts)
     else:
-        converter = _leaf(name, recipe, recipe.array, inputs[recipe.array])
+        source = inputs[recipe.array]
+        converter = _decode(_leaf(name, recipe, recipe.array, source), source.encoding, asked)
     if spec.span is not None:
         converter = _span(converter, slice(*spec.span))
     if spec.dtype is not None:
-        converter = _cast(converter, spec.dtype)
+        converter = _from_own_type(_cast(converter, spec.dtype))
     if spec.shape is not None:
         converter = _reshape(converter, spec.shape)
     if spec.scale is not None or spec.bias is not None:
@@ -90,19 +103,55 @@ def _leaf(name: str, recipe: Recipe, array: str, source: StoredField) -> Convert
 
     what = f'field "{name}"' + ("" if recipe.path == name else f' ("{recipe.path}")')
     element = dtype.metadata.get("vlen") if dtype.metadata else None
+    claims = frozenset((*_dimension_claims(array, source.dimensions), *_enum_claims(recipe.path, dtype)))
     if isinstance(element, np.dtype) and element.kind in "biufc":
         if shape not in ((), (1,)):
             raise DataError(f"{what} has {shape} sequences of varying length in a sample, and a tensor holds only one")
-        return Converter(name, Field(native(element), (None,)), lambda values: pick(values).item()[None], ragged=True)
+        return Converter(
+            name, _field(native(element), (None,), claims), lambda values: pick(values).item()[None], ragged=True
+        )
     if dtype.names:
         raise DataError(f'{what} is a compound: name a member, as in "{recipe.path}/{dtype.names[0]}"')
     if dtype.kind not in "biufc":
         holds = "text" if dtype.kind in "SUT" or element in (str, bytes) else f"values of type {dtype}"
         raise DataError(f'{what} holds {holds}, which a tensor cannot hold: list the others under "fields"')
-    converter = Converter(name, Field(native(dtype), shape), pick, as_stored=not recipe.members)
-    return (
-        converter if source.encoding is None else converter.then(source.encoding.dtype, shape, source.encoding.unpack)
-    )
+    return Converter(name, _field(native(dtype), shape, claims), pick, as_stored=not recipe.members)
+
+
+def _field(dtype: np.dtype, shape: Shape, claims: frozenset[Claim]) -> Field:
+    return Field(dtype, shape, origin=Origin(frozenset({dtype}), claims))
+
+
+def _from_own_type(converter: Converter) -> Converter:
+    """Forget the stored type, once the file or the user has said what its numbers mean."""
+    return replace(converter, field=_field(converter.field.dtype, converter.field.shape, converter.claims))
+
+
+def _dimension_claims(path: str, dimensions: tuple[str, ...]) -> Iterator[Claim]:
+    for name in filter(None, dimensions):
+        axes = " and ".join(f"axis {axis}" for axis, other in enumerate(dimensions) if other == name)
+        remedy = "put the dimensions in one order, as `ncpdq -a` does"
+        yield Claim(f'the dimension "{name}" of "{path}"', axes, remedy)
+
+
+def _enum_claims(path: str, dtype: np.dtype) -> Iterator[Claim]:
+    remedy = "write all the samples with one enum"
+    for name, number in (dtype.metadata.get("enum", {}) if dtype.metadata else {}).items():
+        yield Claim(f'in the enum of "{path}", "{name}"', str(number), remedy)
+        yield Claim(f'in the enum of "{path}", {number}', f'"{name}"', remedy)
+
+
+def _decode(converter: Converter, encoding: CfEncoding | None, asked: str | None) -> Converter:
+    """Integers have no NaN. Their missing cells are an error, unless the field is to be floats or wants the marks."""
+    if encoding and encoding.dtype.kind in "iu":
+        if asked in ("f", "c"):
+            encoding = encoding.as_floats()
+        elif asked in ("i", "u") or converter.name in LABEL_FIELDS:
+            encoding = encoding.without_missing()
+    if encoding is None:
+        return converter
+    decode = partial(encoding.decode, field=converter.name)
+    return _from_own_type(converter.then(encoding.dtype, converter.field.shape, decode))
 
 
 def _size(shape: Shape) -> int | None:
@@ -122,9 +171,10 @@ def _pack(parts: list[Converter]) -> Converter:
         listed = " and ".join(sorted(map(str, types)))
         raise DataError(f'field "{name}" joins {listed}, and no type holds them exactly: give it a dtype') from None
     sizes = [_size(part.field.shape) for part in parts]
+    shape = (None if None in sizes else sum(filter(None, sizes)),)
     return Converter(
         name,
-        Field(dtype, (None if None in sizes else sum(filter(None, sizes)),)),
+        _field(dtype, shape, frozenset(claim for part in parts for claim in part.claims)),
         lambda values: np.concatenate([_flat(part.make(values)) for part in parts], axis=1, dtype=dtype),
         ragged=any(part.ragged for part in parts),
     )

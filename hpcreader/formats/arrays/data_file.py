@@ -10,6 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from hpcreader.core.errors import DataError
+from hpcreader.core.stamps import Stamp
 from hpcreader.formats.arrays.lru_cache import LruCache
 
 TRIAL_READS, CACHED_READ = 16, 8e-6  # seconds, at most, for a small read from the page cache
@@ -39,6 +40,7 @@ class ByteSource(ABC):
 
     size: int
     spacing = 1  # reading one byte costs as much as reading this many
+    is_checked_whole = False  # its first read, however short, goes through all of it for a checksum
     weight = 0  # about the most memory that it will keep
 
     @abstractmethod
@@ -54,12 +56,14 @@ class _Descriptor:
     """Closed when neither the pool nor a reading thread holds it."""
 
     _close = os.close  # still there while the interpreter shuts down
+    number = -1
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self, path: str) -> None:
+        self.number = os.open(path, os.O_RDONLY)
 
     def __del__(self) -> None:
-        type(self)._close(self.number)
+        if self.number >= 0:
+            type(self)._close(self.number)
 
 
 #: One pool for all roles, as the limit is the process's.
@@ -67,27 +71,25 @@ descriptors: LruCache[_Descriptor] = LruCache(lambda: descriptor_share(4, most=8
 
 
 class DataFile(ByteSource):
-    """One version of a file. What was learnt of its layout holds only while its size and time stay the same."""
+    """Reads one version of a file. What was learnt of its layout holds only while its stamp stays the same."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        descriptor = self.descriptor()
+        descriptor = descriptors.get(self, lambda: _Descriptor(path))
         status = os.fstat(descriptor.number)
-        self.identity = status.st_dev, status.st_ino
-        self.size = status.st_size
-        self.stamp = status.st_size, status.st_mtime_ns
+        self.device, self.size, self.stamp = status.st_dev, status.st_size, Stamp.of(status)
 
     def descriptor(self) -> _Descriptor:
-        return descriptors.get(self, lambda: _Descriptor(os.open(self.path, os.O_RDONLY)))
+        return descriptors.get(self, self._reopen)
 
-    def check_unchanged(self, descriptor: _Descriptor | None = None) -> None:
-        """Called after reading, it vouches for what was read."""
-        descriptor = descriptor or self.descriptor()
-        status = os.fstat(descriptor.number)
-        if status.st_size < self.size:
-            raise DataError(f"{self.path} was truncated from {self.size} to {status.st_size} bytes while in use")
-        if (status.st_size, status.st_mtime_ns) != self.stamp:
-            raise DataError(f"{self.path} was changed while in use")
+    def _reopen(self) -> _Descriptor:
+        try:
+            return _Descriptor(self.path)
+        finally:
+            self.check_unchanged()
+
+    def check_unchanged(self) -> None:
+        self.stamp.check(self.path)
 
     def head(self, size: int) -> bytes:
         return bytes(self.read(0, min(size, self.size)))
@@ -106,7 +108,7 @@ class DataFile(ByteSource):
             self._fill(descriptor, *_joined(offsets.tolist(), width), target)
         else:
             self._gather_many(descriptor, offsets, width, target)
-        self.check_unchanged(descriptor)
+        self.check_unchanged()
 
     def _gather_many(self, descriptor: _Descriptor, offsets: np.ndarray, width: int, target: memoryview) -> None:
         gaps = offsets[1:] - offsets[:-1] - width

@@ -13,6 +13,8 @@ from hpcreader.formats.arrays.tree import Tree
 
 
 class FileSamples:
+    """Knows where a file's samples are, and reads them. It holds no file open."""
+
     def __init__(self, recipes: Recipes, tree: Tree, *, by_row: bool) -> None:
         self._arrays: dict[str, StoredArray] = {}
         for path in dict.fromkeys(path for recipe in recipes.values() for path in recipe.arrays):
@@ -21,14 +23,20 @@ class FileSamples:
             if by_row and not array.shape:
                 raise DataError(f'"{path}" is a scalar, so it has no rows: leave it out of "fields"')
             self._arrays[path] = array if by_row else SingleRow(array)
-        inputs = {path: StoredField(array.row, tree.encoding(path)) for path, array in self._arrays.items()}
+        inputs = {
+            path: StoredField(array.row, tree.encoding(path), tree.dimensions(path))
+            for path, array in self._arrays.items()
+        }
         converters = {name: field_converter(name, recipe, inputs) for name, recipe in recipes.items()}
 
         self.count = self._common_length()
+        if by_row:
+            _check_row_dimensions({path: source.dimensions for path, source in inputs.items() if source.dimensions})
         self.fields: Fields = {name: converter.field for name, converter in converters.items()}
         widest = _widest(self._arrays)  # a narrow array's long chunks are cheap to inflate twice
         self.grain = max(widest.grain, widest.inseparable_rows)
-        self.weight = sum(array.weight for array in self._arrays.values()) + (len(converters) << 9)
+        self.weight = sum(array.weight for array in self._arrays.values())
+        self.weight += sum(2 + len(converter.claims) for converter in converters.values()) << 9
         self.fits: Fields | None = None  # the catalog's fields that it was last checked against
 
         # Fields of the same arrays, such as a compound's members, share one reading of them.
@@ -68,6 +76,18 @@ class FileSamples:
             values = {path: array.take(rows[piece]) for path, array in arrays.items()}
             for converter in converters:
                 converter.put(values, out[converter.name], piece.start, fields[converter.name].dtype)
+
+
+def _check_row_dimensions(dimensions: dict[str, tuple[str, ...]]) -> None:
+    """Arrays can have equally many rows by chance, as t(time, lat) and lat(lat) can."""
+    by_first = {names[0]: path for path, names in dimensions.items() if names[0]}
+    for path, names in dimensions.items():
+        for name in names[1:]:
+            if name in by_first and name != names[0]:
+                raise DataError(
+                    f'the rows of "{by_first[name]}" run along "{name}", but "{path}" has the dimensions '
+                    f'({", ".join(names)}): list only arrays with one first dimension under "fields"'
+                )
 
 
 def _widest(arrays: dict[str, StoredArray]) -> StoredArray:

@@ -1,6 +1,8 @@
 """The part of an array source that knows no format."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -8,8 +10,9 @@ import numpy as np
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, DataError
-from hpcreader.core.fields import Columns, Fields, WiderFields, union
+from hpcreader.core.fields import LABEL_FIELDS, Columns, Fields, WiderFields, union
 from hpcreader.core.listing import Listing
+from hpcreader.core.stamps import FirstStamps
 from hpcreader.formats.arrays.data_file import descriptors
 from hpcreader.formats.arrays.file_samples import FileSamples
 from hpcreader.formats.arrays.lru_cache import LruCache
@@ -35,8 +38,9 @@ class TreeSource(ArraySource):
             raise ConfigError(f'{reader.where or listing.origin}: reader "{reader.name}" {fault}: set {choices}')
         if listing.members is not None and self.sample != "group":
             raise ConfigError(f'{listing.origin}: this list names groups, which "sample: {self.sample}" would ignore')
-        self._tables: LruCache[FileSamples | None] = LruCache(
-            lambda: LAYOUT_MEMORY, lambda table: table.weight if table else 1 << 8
+        self.stamps = FirstStamps(len(listing))
+        self._layouts: LruCache[FileSamples | None] = LruCache(
+            lambda: LAYOUT_MEMORY, lambda samples: samples.weight if samples else 1 << 8
         )
 
     @abstractmethod
@@ -49,20 +53,26 @@ class TreeSource(ArraySource):
         return None if tree.is_empty() else tree
 
     def index(self, entry: int) -> Contents:
-        table = self._table(entry)
-        return Contents(table.count, table.fields, grain=table.grain) if table and table.count else Contents(0, {})
+        samples = self._samples(entry)
+        if samples is None or not samples.count:
+            return Contents(0, {})
+        return Contents(samples.count, samples.fields, grain=samples.grain)
 
     def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
-        if not len(rows):
-            return
-        table = self._table(entry)
-        if table is None or table.fits is not catalog.fields:
-            count, expected = table.count if table else 0, len(ids_of(catalog, entry))
-            if table is None or count != expected:
+        if len(rows):
+            self.read_samples(catalog, entry, rows, out)
+            if self.reader.num_labels:
+                _check_labels(catalog, entry, rows, out, self.reader.num_labels)
+
+    def read_samples(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+        samples = self._samples(entry)
+        if samples is None or samples.fits is not catalog.fields:
+            count, expected = samples.count if samples else 0, len(ids_of(catalog, entry))
+            if samples is None or count != expected:
                 raise DataError(f"was changed while in use: it had {expected} samples, and now has {count}")
-            check_fit(catalog, table.fields)
-            table.fits = catalog.fields
-        table.read(rows, out, catalog.fields)
+            check_fit(catalog, samples.fields)
+            samples.fits = catalog.fields
+        samples.read(rows, out, catalog.fields)
 
     def close(self) -> None:
         descriptors.clear()
@@ -83,12 +93,36 @@ class TreeSource(ArraySource):
                 continue  # indexing that entry reports it, under its own name
         raise DataError("was changed while in use")
 
-    def _table(self, entry: int) -> FileSamples | None:
-        def make() -> FileSamples | None:
-            tree, by_row = self.tree(entry), self.sample == "row"
-            return None if by_row and tree.is_empty() else FileSamples(self.recipes(tree), tree, by_row=by_row)
+    @contextmanager
+    def opening(self, entry: int) -> Iterator[None]:
+        """Make sure that the file opened within is the one that was there the first time."""
+        try:
+            yield
+        finally:
+            self.stamps.check_listed(entry, self.listing.path(entry))
 
-        return self._tables.get(entry, make)
+    def _samples(self, entry: int) -> FileSamples | None:
+        def describe() -> FileSamples | None:
+            with self.opening(entry):
+                tree, by_row = self.tree(entry), self.sample == "row"
+                return None if by_row and tree.is_empty() else FileSamples(self.recipes(tree), tree, by_row=by_row)
+
+        return self._layouts.get(entry, describe)
+
+
+def _check_labels(catalog: Catalog, entry: int, rows: np.ndarray, out: Columns, num_labels: int) -> None:
+    name = next((name for name in LABEL_FIELDS if name in out), None)
+    if name is None or catalog.labels is not None:  # then `num_labels` speaks of the label file
+        return
+    column = out[name][-len(rows) :]
+    labels = np.concatenate(column, axis=None) if isinstance(column, list) else column.ravel()
+    if labels.size and not (labels.min() >= 0 and labels.max() < num_labels):
+        place = np.argmin((labels >= 0) & (labels < num_labels))
+        row = np.cumsum([np.size(sample) for sample in column]).searchsorted(place, "right")
+        (sample,) = catalog.names(rows[row : row + 1] + ids_of(catalog, entry).start)
+        raise DataError(
+            f'"{sample}" has the label {labels[place]} in field "{name}", but num_labels allows 0 to {num_labels - 1}'
+        )
 
 
 def ids_of(catalog: Catalog, entry: int) -> range:

@@ -78,7 +78,7 @@ class Contiguous(StoredArray):
         self._offset = offset
         self.weight += source.weight
         self.grain = max(1, min(math.prod(shape[:1]), source.spacing // max(self.row_bytes, 1)))
-        self.inseparable_rows = math.prod(shape[:1]) * (source.spacing > 1)
+        self.inseparable_rows = math.prod(shape[:1]) * source.is_checked_whole
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         first = rows.item(0)
@@ -101,6 +101,20 @@ class SingleRow(StoredArray):
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         self._array.read_all(out[0, ...])
+
+
+class Padded(StoredArray):
+    """Shows an array as a larger one, whose other cells hold a fill value."""
+
+    def __init__(self, array: StoredArray, shape: tuple[int, ...], fill: float) -> None:
+        super().__init__(array.dtype, shape)
+        self._array, self._fill = array, fill
+        self.grain, self.chunk_bytes, self.weight = array.grain, array.chunk_bytes, array.weight
+
+    def read(self, rows: np.ndarray, out: np.ndarray) -> None:
+        out[...] = self._fill
+        if self._array.row_bytes and (count := rows.searchsorted(self._array.shape[0])):
+            out[:count, *map(slice, self._array.shape[1:])] = self._array.take(rows[:count])
 
 
 class ColumnMajor(Contiguous):

@@ -29,6 +29,10 @@ class Tree(ABC):
     def encoding(self, path: str) -> CfEncoding | None:
         return None
 
+    def dimensions(self, path: str) -> tuple[str, ...]:
+        """Return the names of an array's axes, where the format has them. A name may be empty."""
+        return ()
+
     def walk(self, path: str = "") -> Iterator[str]:
         """The paths of all that is not a group, at or below this one."""
         if path.count("/") > MAX_DEPTH:

@@ -22,8 +22,15 @@ MAX_MARKS = 512
 MARK_BYTES = 48 << 10  # zlib's state and window
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 
+#: These stored members, by file and place, are sound. They outlast their layouts, as checking again costs too much.
+Checked = set[tuple[str, int]]
+
 
 class Member(ByteSource):
+    """No part of a member is given out before the checksum of all of it is found right."""
+
+    is_checked_whole = True
+
     def __init__(self, file: DataFile, info: zipfile.ZipInfo) -> None:
         magic, name_length, extra_length = LOCAL_HEADER.unpack(file.read(info.header_offset, LOCAL_HEADER.size))
         self._start = info.header_offset + LOCAL_HEADER.size + name_length + extra_length
@@ -46,18 +53,36 @@ class Member(ByteSource):
 
 
 class StoredMember(Member):
-    """Its checksum is checked whenever one read runs from the start of the data to its end."""
+    def __init__(self, file: DataFile, info: zipfile.ZipInfo, checked: Checked) -> None:
+        super().__init__(file, info)
+        self._checked, self._key = checked, (file.path, info.header_offset)
+        self._is_sound = self._key in checked
+        self._lock = threading.Lock()
 
     def head(self, size: int) -> bytes:
         return bytes(self._file.read(self._start, min(size, self.size)))
 
     def gather(self, offsets: np.ndarray, out: np.ndarray) -> None:
-        if self._damage:
-            raise self._damaged(self._damage)
         self._file.gather(offsets + self._start, out)
-        first = offsets.item(0)
-        if first + out.nbytes == self.size and first <= min(out.nbytes + 256, BLOCK):
-            self._check_sum(deflate.crc32(bytes_of(out), deflate.crc32(self.head(first))), self.size)
+        with self._lock:
+            if self._damage:
+                raise self._damaged(self._damage)
+            if not self._is_sound and out.nbytes:
+                start, unbroken = offsets.item(0), bool((np.diff(offsets) == out.nbytes // len(out)).all())
+                self._check(start, bytes_of(out) if unbroken else b"")
+
+    def _check(self, start: int, known: memoryview | bytes) -> None:
+        """Read what lies around the bytes that are known already."""
+        crc = deflate.crc32(known, self._crc(0, start, 0))
+        self._check_sum(self._crc(start + len(known), self.size, crc), self.size)
+        self._is_sound = True
+        if self.size - len(known) > BLOCK:
+            self._checked.add(self._key)
+
+    def _crc(self, start: int, stop: int, crc: int) -> int:
+        for offset in range(start, stop, BLOCK):
+            crc = deflate.crc32(self._file.read(self._start + offset, min(BLOCK, stop - offset)), crc)
+        return crc
 
 
 @dataclass(frozen=True)
@@ -168,10 +193,7 @@ def _copy(position: int, block: bytes | bytearray, offsets: np.ndarray, target: 
         target[row, low - offset : high - offset] = data[low - position : high - position]
 
 
-def open_member(file: DataFile, info: zipfile.ZipInfo) -> Member:
-    kinds: dict[int, type[StoredMember | DeflatedMember]]
-    kinds = {zipfile.ZIP_STORED: StoredMember, zipfile.ZIP_DEFLATED: DeflatedMember}
-    kind = kinds.get(info.compress_type)
-    if kind is None or info.flag_bits & 1:
+def open_member(file: DataFile, info: zipfile.ZipInfo, checked: Checked) -> Member:
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or info.flag_bits & 1:
         raise DataError(f'"{info.filename}" is encrypted, or compressed otherwise than by numpy.savez_compressed')
-    return kind(file, info)
+    return StoredMember(file, info, checked) if info.compress_type == zipfile.ZIP_STORED else DeflatedMember(file, info)

@@ -119,8 +119,8 @@ class ChunkedArray(StoredArray):
     def _make_map(self) -> np.ndarray | None:
         dataset = self._library.open()
         unlimited = [limit >= 1 << 63 for limit in dataset.get_space().get_simple_extent_dims(True)]
-        if not hasattr(dataset, "chunk_iter") or (sum(unlimited) == 1 and not unlimited[0]):
-            return None  # HDF5 can give the second kind's coordinates with the axes swapped
+        if sum(unlimited) == 1 and not unlimited[0]:
+            return None  # HDF5 can give such a dataset's chunk coordinates with the axes swapped
         found = array("q")
         dataset.chunk_iter(lambda c: found.extend((c.byte_offset, c.size, c.filter_mask, *c.chunk_offset)))
         table = np.frombuffer(found, np.int64).reshape(-1, 3 + len(self.shape))
@@ -133,13 +133,7 @@ class ChunkedArray(StoredArray):
         places = np.zeros((self._count, 2), np.int64)
         numbers = np.ravel_multi_index(tuple((corners // self._chunks).T), self._grid)
         places[numbers] = table[:, :2]
-        # Some versions of HDF5 leave a user block out of the addresses.
-        smallest = int(numbers[table[:, 1].argmin()])
-        return (
-            places
-            if bytes(self._fetch(places, smallest) or b"") == bytes(self._ask(dataset, smallest) or b"")
-            else None
-        )
+        return places
 
 
 def _unshuffle(planes: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from h5py import h5d, h5g, h5l, h5s
+from h5py import h5d, h5g, h5s
 
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
@@ -20,9 +20,9 @@ from hpcreader.formats.arrays.recipes import Recipes, listed_groups
 from hpcreader.formats.arrays.source import check_fit
 from hpcreader.formats.arrays.stored_arrays import StoredArray
 from hpcreader.formats.arrays.tree import Tree, join
-from hpcreader.formats.hdf5.handles import Hdf5File, encode
+from hpcreader.formats.hdf5.conventions import Conventions
+from hpcreader.formats.hdf5.handles import Hdf5File, encode, file_name, link_address, link_addresses
 from hpcreader.formats.hdf5.header_cache import HeaderPattern, pattern_of
-from hpcreader.formats.hdf5.netcdf import encoding_of
 from hpcreader.formats.hdf5.tree import Hdf5Tree
 
 MAX_BATCH = 512
@@ -54,6 +54,8 @@ class _Loaded:
 
 
 class GroupSamples:
+    """Reads the groups of one file, many at a time."""
+
     def __init__(self, file: Hdf5File, first: str, reader: Reader, find_recipes: Callable[[Tree], Recipes]) -> None:
         self.file = file
         self._unpack = reader.unpack
@@ -73,7 +75,9 @@ class GroupSamples:
         for index, path in enumerate(self._models):
             parent, _, name = encode(path).rpartition(b"/")
             self._names[parent].append((index, name))
-        self._listed = {encode(path): _links(tree.open(path)).keys() for path in listed_groups(reader.fields, tree)}
+        self._listed = {
+            encode(path): link_addresses(tree.open(path)).keys() for path in listed_groups(reader.fields, tree)
+        }
         size = sum(model.array.row_bytes * max(model.array.shape[:1], default=1) for model in self._models.values())
         self._batch = max(1, min(MAX_BATCH, SCRATCH_BYTES // max(size, 1)))
 
@@ -87,7 +91,7 @@ class GroupSamples:
             loaded = {path: self._load(path, batch, at) for path, at in zip(self._models, addresses, strict=True)}
             steps = [step for name in self._recipes for step in self._steps(name, loaded, batch)]
             fields = dict(self.fields)  # widened for the whole batch at once, since each widening is a restart
-            for name, field in {(converter.name, converter.field) for converter, _, _ in steps}:
+            for name, field, _ in {(step.name, step.field, step.field.origin) for step, _, _ in steps}:
                 fields |= union({name: fields[name]}, {name: field})
             check_fit(catalog, fields)
             for converter, values, first in steps:
@@ -103,11 +107,11 @@ class GroupSamples:
                 opened = h5g.open(handle, top + parent)
                 wanted = self._names.get(parent, ())
                 if parent in self._listed:
-                    links = _links(opened)
+                    links = link_addresses(opened)
                     if links.keys() != self._listed[parent]:
                         self._explain(group)
                 else:
-                    links = {name: _address(opened.links.get_info(name)) for _, name in wanted}
+                    links = {name: link_address(opened.links.get_info(name)) for _, name in wanted}
             except (KeyError, RuntimeError, ValueError):
                 self._explain(group)
                 continue
@@ -140,18 +144,22 @@ class GroupSamples:
         try:
             dataset = h5d.open(self.file.handle(), encode(join(group, path)))
             dtype, shape = dataset.dtype, dataset.shape
-            if _is_small_and_plain(dataset, dtype, shape):
+            if _is_small_and_plain(dataset, dtype, shape) and self._needs_no_checks(dataset):
                 value = np.zeros((1, *shape), dtype)
                 dataset.read(h5s.ALL, h5s.ALL, value)
-                return StoredField(Field(dtype, shape), encoding_of(dataset, path) if self._unpack else None), value
+                return StoredField(Field(dtype, shape)), value
         except (KeyError, ValueError):
             self._explain(group)
         except OSError:
             pass  # the general way tells damage from a failed read or a missing filter
-        array, source = _describe(self._tree(group), path)
+        with _in_group(group):
+            array, source = _describe(self._tree(group), path)
         value = np.empty((1, *array.shape), array.dtype)
         array.read_all(value[0, ...])
         return source, value
+
+    def _needs_no_checks(self, dataset: h5d.DatasetID) -> bool:
+        return not self.file.is_unclosed and file_name(dataset) == self.file.path and Conventions(dataset).is_plain
 
     def _steps(
         self, name: str, loaded: dict[str, _Loaded], batch: list[str]
@@ -181,7 +189,7 @@ def _in_group(group: str) -> Iterator[None]:
 def _describe(tree: Tree, path: str) -> tuple[StoredArray, StoredField]:
     array = tree.array(path)
     assert array is not None
-    return array, StoredField(Field(array.dtype, array.shape), tree.encoding(path))
+    return array, StoredField(Field(array.dtype, array.shape), tree.encoding(path), tree.dimensions(path))
 
 
 def _is_small_and_plain(dataset: h5d.DatasetID, dtype: np.dtype, shape: tuple[int, ...] | None) -> bool:
@@ -189,13 +197,3 @@ def _is_small_and_plain(dataset: h5d.DatasetID, dtype: np.dtype, shape: tuple[in
     if shape is None or dtype.kind not in "biufc" or dtype.itemsize * math.prod(shape) > SMALL_BYTES:
         return False
     return dataset.get_offset() is not None or dataset.get_create_plist().get_layout() in (h5d.COMPACT, h5d.CHUNKED)
-
-
-def _address(link: h5l.LinkInfo) -> int:
-    return link.u if link.type == h5l.TYPE_HARD else -1
-
-
-def _links(group: h5g.GroupID) -> dict[bytes, int]:
-    links: dict[bytes, int] = {}
-    group.links.iterate(lambda name, link: links.__setitem__(name, _address(link)), info=True)
-    return links

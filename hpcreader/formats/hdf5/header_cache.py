@@ -51,6 +51,8 @@ def pattern_of(file: Hdf5File, dataset: h5d.DatasetID, array: StoredArray) -> He
     """None unless the dataset is contiguous or compact, with a header of a known form."""
     handle, size = file.handle(), array.dtype.itemsize * math.prod(array.shape)
     creation = handle.get_create_plist()
+    if file.is_unclosed:  # then each dataset must be checked for unwritten parts
+        return None
     if not size or dataset.fileno != handle.fileno or creation.get_sizes() != (8, 8) or not is_as_numpy_has_it(dataset):
         return None
     base = creation.get_userblock()

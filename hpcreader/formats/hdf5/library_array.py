@@ -1,34 +1,43 @@
 """Datasets that HDF5 itself reads: every layout, filter and type."""
 
+import copy
 import math
 import os
+from collections.abc import Iterator
 from functools import cache
 from io import BytesIO
 
 import h5py
 import numpy as np
-from h5py import h5d, h5p, h5s, h5t, h5z
+from h5py import h5d, h5o, h5p, h5s, h5t, h5z
 
 from hpcreader.core.errors import DamagedSample, DataError, import_extra
-from hpcreader.formats.arrays.data_file import DataFile, runs
+from hpcreader.core.stamps import Stamp
+from hpcreader.formats.arrays.data_file import runs
 from hpcreader.formats.arrays.stored_arrays import StoredArray
-from hpcreader.formats.hdf5.handles import Hdf5File, decode, encode
+from hpcreader.formats.hdf5.handles import Hdf5File, decode, encode, file_name
+from hpcreader.formats.hdf5.unclosed import has_unwritten_parts
 
 
 class LibraryArray(StoredArray):
-    def __init__(self, file: Hdf5File, path: str, dataset: h5d.DatasetID, dtype: np.dtype | None = None) -> None:
-        """`dtype` asks HDF5 to convert."""
+    def __init__(self, file: Hdf5File, holder: Hdf5File, path: str, dataset: h5d.DatasetID) -> None:
+        """`path` leads from `file` to the dataset, which is in `holder`."""
         self.extent: tuple[int, ...] = dataset.shape
         if self.extent is None:
             raise DataError(f'"{path}" has no shape and no values: leave it out of "fields"')
-        self._element = dataset.dtype if dtype is None else dtype  # may be an array type
+        if holder.is_unclosed and has_unwritten_parts(holder, dataset):
+            raise DataError(
+                f'parts of "{path}" were never written, and {holder.path} was never closed, so its writer is still at '
+                f"work or has died: wait, or write it again. If it is complete, run `h5clear -s` on it"
+            )
+        self._element = dataset.dtype  # may be an array type
         super().__init__(self._element.base, self.extent + self._element.shape)
         self.path = path
-        self._file = file
-        holder = os.fsdecode(h5py.h5f.get_name(dataset))
-        self.holder = file if holder == file.path else DataFile(holder)  # behind an external link
+        self._file, self.holder = file, holder
+        self._place = None if holder is file else _place_of(dataset)
 
         creation = dataset.get_create_plist()
+        self._raw_files = dict(self._find_raw_files(creation))
         self.layout = creation.get_layout()
         self.chunks: tuple[int, ...] = creation.get_chunk() if self.layout == h5d.CHUNKED else ()
         self.filters = _filters(creation, path) if self.chunks else ()
@@ -36,8 +45,37 @@ class LibraryArray(StoredArray):
             self.chunk_bytes = math.prod(self.chunks) * self._element.itemsize
             self.grain = min(self.chunks[0], max(self.extent[0], 1))
 
+    def _find_raw_files(self, creation: h5p.PropDCID) -> Iterator[tuple[str, Stamp]]:
+        """A dataset can keep its values in raw files. HDF5 gives zeros for what those lack."""
+        size = self.dtype.itemsize * math.prod(self.shape)
+        for index in range(creation.get_external_count()):
+            name, offset, length = creation.get_external(index)
+            prefix = os.environ.get("HDF5_EXTFILE_PREFIX", "").replace("${ORIGIN}", os.path.dirname(self.holder.path))
+            path, needed = os.path.join(prefix, os.fsdecode(name)), min(length, size)
+            if needed:
+                stamp = self.holder.check_linked(path)
+                if stamp.size < offset + needed:
+                    raise DataError(f'"{self.path}" keeps its values in {path}, which is missing or truncated')
+                yield path, stamp
+            size -= needed
+
+    def converted(self, dtype: np.dtype) -> "LibraryArray":
+        """Return the same array of numbers, which HDF5 will convert to this type."""
+        array = copy.copy(self)
+        array._element = dtype
+        StoredArray.__init__(array, dtype, self.shape)
+        return array
+
     def open(self) -> h5d.DatasetID:
-        return h5d.open(self._file.handle(), encode(self.path))
+        try:
+            dataset = h5d.open(self._file.handle(), encode(self.path))
+        except KeyError:
+            self.check_unchanged()
+            raise
+        if self._place and _place_of(dataset) != self._place:
+            self.check_unchanged()
+            raise DataError(f'the link "{self.path}" was changed while the job was reading it')
+        return dataset
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         dataset = self.open()
@@ -55,6 +93,8 @@ class LibraryArray(StoredArray):
 
     def check_unchanged(self) -> None:
         self.holder.check_unchanged()
+        for path, stamp in self._raw_files.items():
+            stamp.check(path)
 
     def read_span(self, dataset: h5d.DatasetID, first: int, out: np.ndarray) -> None:
         if not out.size:
@@ -90,6 +130,10 @@ class LibraryArray(StoredArray):
             corner = tuple(axis.start // size * size for axis, size in zip(part, self.chunks, strict=True))
             if dataset.get_chunk_info_by_coord(corner).byte_offset is not None:
                 dataset.read_direct_chunk(corner)
+
+
+def _place_of(dataset: h5d.DatasetID) -> tuple[str, int]:
+    return file_name(dataset), h5o.get_info(dataset).addr
 
 
 def _filters(creation: h5p.PropDCID, path: str) -> tuple[int, ...]:

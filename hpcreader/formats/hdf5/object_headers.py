@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from hpcreader.formats.hdf5.conventions import ATTRIBUTES
 from hpcreader.formats.hdf5.handles import Hdf5File, decode
-from hpcreader.formats.hdf5.netcdf import ATTRIBUTES
 
 # From the HDF5 file format specification: message types, a message's flag, and a version 2 header's flags.
 NIL, LAYOUT, ATTRIBUTE, MODIFIED = 0x00, 0x08, 0x0C, 0x12

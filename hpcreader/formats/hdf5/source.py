@@ -12,7 +12,7 @@ from hpcreader.formats.arrays.tree import Tree
 from hpcreader.formats.base import Contents
 from hpcreader.formats.hdf5.group_samples import GroupSamples
 from hpcreader.formats.hdf5.group_search import sample_groups
-from hpcreader.formats.hdf5.handles import Hdf5File, handles, hdf5_errors
+from hpcreader.formats.hdf5.handles import Hdf5File, check_library, handles, hdf5_errors
 from hpcreader.formats.hdf5.tree import Hdf5Tree
 
 
@@ -21,10 +21,11 @@ class Hdf5Source(TreeSource):
 
     def __init__(self, reader: Reader, listing: Listing) -> None:
         super().__init__(reader, listing)
-        self._group_tables: LruCache[GroupSamples] = LruCache(lambda: LAYOUT_MEMORY, lambda table: table.weight)
+        check_library()
+        self._group_layouts: LruCache[GroupSamples] = LruCache(lambda: LAYOUT_MEMORY, lambda samples: samples.weight)
 
     def tree(self, entry: int) -> Hdf5Tree:
-        return Hdf5Tree(Hdf5File(self.listing.path(entry)), unpack=self.reader.unpack)
+        return Hdf5Tree(Hdf5File(self.listing.path(entry), self.stamps), unpack=self.reader.unpack)
 
     def first_sample(self, entry: int) -> Tree | None:
         if self.sample != "group":
@@ -37,17 +38,17 @@ class Hdf5Source(TreeSource):
             if self.sample != "group":
                 return super().index(entry)
             file, groups = self._groups(entry)
-            fields = self._group_table(entry, groups[0], file).fields if groups else {}
+            fields = self._group_samples(entry, groups[0], file).fields if groups else {}
             return Contents(len(groups), fields, groups, exact=len(groups) < 2)
 
-    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+    def read_samples(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
         with hdf5_errors():
             if self.sample != "group":
-                super().read(catalog, entry, rows, out)
-            elif len(rows):
+                super().read_samples(catalog, entry, rows, out)
+            else:
                 assert catalog.groups is not None
                 groups = [catalog.groups[sample] for sample in (rows + ids_of(catalog, entry).start).tolist()]
-                self._group_table(entry, groups[0]).read(catalog, groups, out)
+                self._group_samples(entry, groups[0]).read(catalog, groups, out)
 
     def close(self) -> None:
         super().close()
@@ -57,8 +58,9 @@ class Hdf5Source(TreeSource):
         tree = self.tree(entry)
         return tree.file, sample_groups(tree, self.listing.members, entry, self.reader.fields)
 
-    def _group_table(self, entry: int, first: str, file: Hdf5File | None = None) -> GroupSamples:
+    def _group_samples(self, entry: int, first: str, file: Hdf5File | None = None) -> GroupSamples:
         def make() -> GroupSamples:
-            return GroupSamples(file or Hdf5File(self.listing.path(entry)), first, self.reader, self.recipes)
+            with self.opening(entry):
+                return GroupSamples(file or self.tree(entry).file, first, self.reader, self.recipes)
 
-        return self._group_tables.get(entry, make)
+        return self._group_layouts.get(entry, make)

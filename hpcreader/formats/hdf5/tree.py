@@ -1,14 +1,28 @@
 """A group's datasets by path, each with the quickest way to read it that is sure to be right."""
 
-from h5py import h5, h5d, h5g, h5l, h5o, h5p
+from dataclasses import dataclass
+from typing import Any
+
+from h5py import h5, h5d, h5g, h5l, h5p
 
 from hpcreader.core.errors import DataError
 from hpcreader.formats.arrays.cf_encoding import CfEncoding
 from hpcreader.formats.arrays.stored_arrays import StoredArray
 from hpcreader.formats.arrays.tree import Tree, join
+from hpcreader.formats.hdf5.conventions import NOT_A_COORDINATE, Conventions
 from hpcreader.formats.hdf5.handles import Hdf5File, decode, encode
 from hpcreader.formats.hdf5.layouts import open_array
-from hpcreader.formats.hdf5.netcdf import encoding_of, is_bare_dimension
+from hpcreader.formats.hdf5.library_array import LibraryArray
+
+
+@dataclass(frozen=True)
+class _Object:
+    """A group, dataset or type that is open."""
+
+    id: Any
+    holder: Hdf5File
+    path: str  # from the top of the tree's file, as HDF5 spells it
+    conventions: Conventions | None  # of a dataset
 
 
 class Hdf5Tree(Tree):
@@ -21,29 +35,38 @@ class Hdf5Tree(Tree):
         self.handle = file.handle()
         self._top = top
         self._unpack = unpack
-        self._objects: dict[str, object] = {}
+        self._objects: dict[str, _Object | None] = {}
         self._children: dict[str, list[str] | None] = {}
         self._arrays: dict[str, StoredArray] = {}
 
-    def open(self, path: str) -> object:
-        """The group, dataset or type there, or None."""
+    def open(self, path: str) -> Any:
+        """Return the group, dataset or type there, or None."""
+        found = self._object(path)
+        return found and found.id
+
+    def _object(self, path: str) -> _Object | None:
         if path not in self._objects:
-            self._objects[path] = self._open(encode("/" + join(self._top, path)))
+            found = self._open(join(self._top, path))
+            if found is None or (found.conventions and found.conventions.is_bare_dimension):
+                parent, _, name = join(self._top, path).rpartition("/")
+                found = self._open(join(parent, NOT_A_COORDINATE + name)) or found
+            self._objects[path] = found
         return self._objects[path]
 
-    def _open(self, path: bytes) -> object:
+    def _open(self, path: str) -> _Object | None:
         try:
-            return h5o.open(self.handle, path)
+            found, holder = self.file.open_object(encode("/" + path))
         except KeyError:
-            parent, _, name = path.rpartition(b"/")
-            group = self._open(parent or b"/") if name else None
-            if not isinstance(group, h5g.GroupID) or not group.links.exists(name):
+            parent, _, name = path.rpartition("/")
+            group = self._open(parent) if name else None
+            if group is None or not isinstance(group.id, h5g.GroupID) or not group.id.links.exists(encode(name)):
                 return None
-            if group.links.get_info(name).type == h5l.TYPE_HARD:
+            if group.id.links.get_info(encode(name)).type == h5l.TYPE_HARD:
                 raise
-            target = group.links.get_val(name)
+            target = group.id.links.get_val(encode(name))
             target = b":".join(target) if isinstance(target, tuple) else target
-            raise DataError(f'"{decode(path[1:])}" is a link to {decode(target)}, which cannot be opened') from None
+            raise DataError(f'"{path}" is a link to {decode(target)}, which cannot be opened') from None
+        return _Object(found, holder, path, Conventions(found) if isinstance(found, h5d.DatasetID) else None)
 
     def names(self, path: str) -> list[str] | None:
         """A group's links, in the order of their making if the file tracks it, else by name."""
@@ -57,7 +80,9 @@ class Hdf5Tree(Tree):
 
     def children(self, path: str) -> list[str] | None:
         if path not in self._children:
-            names = self.names(path)
+            if names := self.names(path):
+                twice = {name.removeprefix(NOT_A_COORDINATE) for name in names if name.startswith(NOT_A_COORDINATE)}
+                names = [name.removeprefix(NOT_A_COORDINATE) for name in names if name not in twice]
             self._children[path] = names and [name for name in names if self._holds_data(join(path, name))]
         return self._children[path]
 
@@ -66,15 +91,27 @@ class Hdf5Tree(Tree):
 
     def _holds_data(self, path: str) -> bool:
         try:
-            found = self.open(path)
+            found = self._object(path)
         except DataError:
             return True  # a broken link is a fault only if it is read
-        return isinstance(found, h5g.GroupID) or (isinstance(found, h5d.DatasetID) and not is_bare_dimension(found))
+        if found and found.conventions:
+            return not found.conventions.is_bare_dimension
+        return found is not None and isinstance(found.id, h5g.GroupID)
 
     def array(self, path: str) -> StoredArray | None:
-        if path not in self._arrays and isinstance(dataset := self.open(path), h5d.DatasetID):
-            self._arrays[path] = open_array(self.file, join(self._top, path), dataset)
+        if path not in self._arrays and (found := self._object(path)) and found.conventions:
+            found.conventions.check_has_values(path)
+            library = LibraryArray(self.file, found.holder, found.path, found.id)
+            self._arrays[path] = found.conventions.padded(open_array(library, found.id))
         return self._arrays.get(path)
 
     def encoding(self, path: str) -> CfEncoding | None:
-        return encoding_of(self.open(path), path) if self._unpack else None
+        return self._conventions(path).encoding(path) if self._unpack else None
+
+    def dimensions(self, path: str) -> tuple[str, ...]:
+        return self._conventions(path).dimensions()
+
+    def _conventions(self, path: str) -> Conventions:
+        found = self._object(path)
+        assert found and found.conventions
+        return found.conventions

@@ -12,12 +12,12 @@ from h5py import h5d, h5s
 from hpcreader.core.errors import DataError
 from hpcreader.formats.arrays.data_file import runs
 from hpcreader.formats.arrays.stored_arrays import StoredArray
-from hpcreader.formats.hdf5.handles import H5PY_LOCK, Hdf5File, encode
+from hpcreader.formats.hdf5.handles import H5PY_LOCK, encode
 from hpcreader.formats.hdf5.library_array import LibraryArray
 
 MAX_NESTING = 16
 SPARE_DESCRIPTORS = 8
-OpenArray = Callable[[Hdf5File, str, h5d.DatasetID], StoredArray]
+OpenArray = Callable[[LibraryArray, h5d.DatasetID], StoredArray]
 Box = tuple[tuple[int, ...], tuple[int, ...]]  # the first corner, and just beyond the last
 
 
@@ -47,6 +47,8 @@ class VirtualArray(StoredArray):
         self._stops = np.array([mapping.rows.stop for mapping in self._mappings], np.int64)
         self._edges = np.union1d(self._starts, self._stops)
         self._files = {name: self._find(name) for name in {mapping.file_name for mapping in self._mappings}}
+        for path in set(self._files.values()) - {library.holder.path}:
+            library.holder.check_linked(path)
         self.weight *= 1 + 3 * len(self._mappings)
 
     def _find(self, name: str) -> str:
@@ -87,11 +89,11 @@ class VirtualArray(StoredArray):
         """The source, if its rows are our rows or all of it is one row."""
         whole_rows = mapping.size * self.dtype.itemsize == len(mapping.rows) * self.row_bytes
         if not mapping.tried and whole_rows and mapping.taken and self._library.extent == self.shape:
-            file, dataset, array = self._open(mapping)
+            library, dataset, array = self._open(mapping)
             low, high = mapping.taken if mapping.taken[0] else ((0,) * len(array.shape), array.shape)
             if dataset.shape == array.shape:
                 if array.dtype != self.dtype and not isinstance(array, VirtualArray):
-                    array = LibraryArray(file, mapping.path, dataset, self.dtype)
+                    array = library.converted(self.dtype)
                 by_rows = array.row_bytes == self.row_bytes and not any(low[1:]) and high[1:] == array.shape[1:]
                 one_row = len(mapping.rows) == 1 and not any(low) and high == array.shape
                 mapping.array = array if array.dtype == self.dtype and (by_rows or one_row) else None
@@ -106,25 +108,28 @@ class VirtualArray(StoredArray):
                 for _ in range(SPARE_DESCRIPTORS):
                     spares.enter_context(open(os.devnull, "rb"))
             self._library.read(rows, out)
-        for file, _ in held:
-            file.check_unchanged()
+        for library, _ in held:
+            library.check_unchanged()
 
-    def _hold(self, mappings: list[_Mapping]) -> list[tuple[Hdf5File, h5d.DatasetID]]:
+    def _hold(self, mappings: list[_Mapping]) -> list[tuple[LibraryArray, h5d.DatasetID]]:
         held = []
         for mapping in mappings:
-            file, dataset, array = self._open(mapping)
-            held.append((file, dataset))
+            library, dataset, array = self._open(mapping)
+            held.append((library, dataset))
             if isinstance(array, VirtualArray):
                 held += array._hold(array._mappings)
         return held
 
-    def _open(self, mapping: _Mapping) -> tuple[Hdf5File, h5d.DatasetID, StoredArray]:
+    def _open(self, mapping: _Mapping) -> tuple[LibraryArray, h5d.DatasetID, StoredArray]:
         path = self._files[mapping.file_name]
         needs = f'the virtual dataset "{self._library.path}" needs "{mapping.path}" in {path}'
         try:
-            file = Hdf5File(path)
-            dataset = h5d.open(file.handle(), encode(mapping.path))
-            array = self._open_array(file, mapping.path, dataset)
+            file = self._library.holder.linked(path)
+            dataset, holder = file.open_object(encode(mapping.path))
+            if not isinstance(dataset, h5d.DatasetID):
+                raise DataError("it is no dataset")
+            library = LibraryArray(file, holder, mapping.path, dataset)
+            array = self._open_array(library, dataset)
         except (OSError, KeyError, DataError) as error:
             raise DataError(f"{needs}: {error}") from error
         if isinstance(array, VirtualArray):
@@ -136,7 +141,7 @@ class VirtualArray(StoredArray):
             raise DataError(f"{needs} to reach {high}, but its shape is {dataset.shape}")
         if mapping.taken == ((), ()) and math.prod(dataset.shape) != mapping.size:
             raise DataError(f"{needs} to have {mapping.size} values, but its shape is {dataset.shape}")
-        return file, dataset, array
+        return library, dataset, array
 
 
 def _mappings(dataset: h5d.DatasetID) -> list[_Mapping]:

@@ -1,0 +1,37 @@
+"""HDF5 marks a file while it is open for writing. The mark stays if the writer dies, or just exits."""
+
+import math
+import os
+
+from h5py import h5d
+
+from hpcreader.formats.arrays.data_file import DataFile
+
+# From the HDF5 file format specification.
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+SMALLEST_USER_BLOCK = 512
+MARKS = (b"\x01", b"\x05")  # of a writer, and of a SWMR writer. HDF5 1.6 left 3 in every file
+
+
+def is_unclosed(file: DataFile) -> bool:
+    descriptor, offset = file.descriptor(), 0
+    while offset < file.size:
+        superblock = os.pread(descriptor.number, 24, offset)
+        if superblock.startswith(SIGNATURE):
+            place = 20 if superblock[8:9] < b"\x02" else 11  # of its flags, by its version
+            return superblock[place : place + 1] in MARKS
+        offset = 2 * offset or SMALLEST_USER_BLOCK
+    return False
+
+
+def has_unwritten_parts(file: DataFile, dataset: h5d.DatasetID) -> bool:
+    creation, size = dataset.get_create_plist(), math.prod(dataset.shape) * dataset.get_type().get_size()
+    if creation.get_layout() == h5d.CHUNKED:
+        grid = (-(-length // chunk) for length, chunk in zip(dataset.shape, creation.get_chunk(), strict=True))
+        return dataset.get_num_chunks() < math.prod(grid)
+    if creation.get_layout() != h5d.CONTIGUOUS or creation.get_external_count() or not size:
+        return False
+    if not dataset.get_storage_size():
+        return True
+    descriptor, offset = file.descriptor(), dataset.get_offset()
+    return os.lseek(descriptor.number, offset, os.SEEK_HOLE) < offset + size
