@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,19 +14,41 @@ from hpcreader.core.fields import LABEL_FIELDS, Claim, Column, Field, Origin, un
 from hpcreader.formats.arrays.casts import TENSOR_TYPES, checked_cast, native
 from hpcreader.formats.arrays.cf_encoding import CfEncoding
 from hpcreader.formats.arrays.recipes import Recipe
+from hpcreader.formats.arrays.tree import Tree
 
 Values = Mapping[str, np.ndarray]  # rows of each array, by its path
 Shape = tuple[int | None, ...]
 CACHE_BYTES = 1 << 19  # bytes that stay in the processor's cache from one step to the next
 
 
-@dataclass(frozen=True)
-class StoredField:
-    """One sample's part of an array."""
+class StoredField(NamedTuple):
+    """Describes one sample's part of an array. Two that are equal are converted alike."""
 
-    field: Field  # with the file's own type
-    encoding: CfEncoding | None = None
-    dimensions: tuple[str, ...] = ()  # the names of the whole array's axes
+    dtype: np.dtype  # in the file's byte order
+    shape: tuple[int, ...]
+    encoding: CfEncoding | None
+    dimensions: tuple[str, ...]  # the names of the whole array's axes
+    annotations: tuple[str, ...]  # of the type, which NumPy ignores when it compares
+
+    @classmethod
+    def plain(cls, dtype: np.dtype, shape: tuple[int, ...]) -> "StoredField":
+        return cls(dtype, shape, None, (), _annotations(dtype))
+
+
+def stored_field(tree: Tree, path: str, *, by_row: bool) -> StoredField:
+    array = tree.array(path)
+    assert array is not None
+    if by_row and not array.shape:
+        raise DataError(f'"{path}" is a scalar, so it has no rows: leave it out of "fields"')
+    shape = array.shape[1:] if by_row else array.shape
+    return StoredField(array.dtype, shape, tree.encoding(path), tree.dimensions(path), _annotations(array.dtype))
+
+
+def _annotations(dtype: np.dtype) -> tuple[str, ...]:
+    """h5py keeps an enum's names, and the type of a sequence's items, in a dtype's metadata."""
+    if dtype.names:
+        return tuple(repr(_annotations(dtype[name].base)) for name in dtype.names)
+    return (repr(dtype.metadata),) if dtype.metadata else ()
 
 
 @dataclass(frozen=True)
@@ -94,7 +117,7 @@ def _converter(name: str, recipe: Recipe, inputs: Mapping[str, StoredField], ask
 
 
 def _leaf(name: str, recipe: Recipe, array: str, source: StoredField) -> Converter:
-    dtype, shape = source.field.dtype, source.field.shape
+    dtype, shape = source.dtype, source.shape
     for member in recipe.members:
         dtype, shape = dtype[member].base, shape + dtype[member].shape
 

@@ -6,43 +6,49 @@ import numpy as np
 
 from hpcreader.core.errors import DataError
 from hpcreader.core.fields import Columns, Fields
-from hpcreader.formats.arrays.converters import Converter, StoredField, field_converter
-from hpcreader.formats.arrays.recipes import MAX_LISTED, Recipes
+from hpcreader.formats.arrays.converters import Converter, field_converter, stored_field
+from hpcreader.formats.arrays.recipes import MAX_LISTED, Recipes, arrays_of
 from hpcreader.formats.arrays.stored_arrays import BAND_BYTES, SingleRow, StoredArray, pieces
 from hpcreader.formats.arrays.tree import Tree
+
+
+class Conversion:
+    """Says which arrays make each field, and how. Files whose arrays are alike share one."""
+
+    def __init__(self, recipes: Recipes, tree: Tree, *, by_row: bool) -> None:
+        self.by_row = by_row
+        self.inputs = {path: stored_field(tree, path, by_row=by_row) for path in arrays_of(recipes)}
+        converters = {name: field_converter(name, recipe, self.inputs) for name, recipe in recipes.items()}
+        if by_row:
+            _check_row_dimensions({path: each.dimensions for path, each in self.inputs.items() if each.dimensions})
+        self.fields: Fields = {name: converter.field for name, converter in converters.items()}
+        self.weight = sum(2 + len(converter.claims) for converter in converters.values()) << 9
+        self.fits: Fields | None = None  # the catalog's fields that it was last checked against
+
+        # Fields of the same arrays, such as a compound's members, share one reading of them.
+        self.converters: dict[tuple[str, ...], list[Converter]] = defaultdict(list)
+        for name, recipe in recipes.items():
+            self.converters[recipe.arrays].append(converters[name])
+
+    def suits(self, tree: Tree) -> bool:
+        """Tell whether another file has the same arrays, apart from their values and their number of rows."""
+        return all(
+            tree.array(path) and stored_field(tree, path, by_row=self.by_row) == usual
+            for path, usual in self.inputs.items()
+        )
 
 
 class FileSamples:
     """Knows where a file's samples are, and reads them. It holds no file open."""
 
-    def __init__(self, recipes: Recipes, tree: Tree, *, by_row: bool) -> None:
-        self._arrays: dict[str, StoredArray] = {}
-        for path in dict.fromkeys(path for recipe in recipes.values() for path in recipe.arrays):
-            array = tree.array(path)
-            assert array is not None
-            if by_row and not array.shape:
-                raise DataError(f'"{path}" is a scalar, so it has no rows: leave it out of "fields"')
-            self._arrays[path] = array if by_row else SingleRow(array)
-        inputs = {
-            path: StoredField(array.row, tree.encoding(path), tree.dimensions(path))
-            for path, array in self._arrays.items()
-        }
-        converters = {name: field_converter(name, recipe, inputs) for name, recipe in recipes.items()}
-
+    def __init__(self, conversion: Conversion, tree: Tree) -> None:
+        self.conversion = conversion
+        arrays = {path: array for path in conversion.inputs if (array := tree.array(path))}
+        self._arrays = {path: array if conversion.by_row else SingleRow(array) for path, array in arrays.items()}
         self.count = self._common_length()
-        if by_row:
-            _check_row_dimensions({path: source.dimensions for path, source in inputs.items() if source.dimensions})
-        self.fields: Fields = {name: converter.field for name, converter in converters.items()}
         widest = _widest(self._arrays)  # a narrow array's long chunks are cheap to inflate twice
         self.grain = max(widest.grain, widest.inseparable_rows)
-        self.weight = sum(array.weight for array in self._arrays.values())
-        self.weight += sum(2 + len(converter.claims) for converter in converters.values()) << 9
-        self.fits: Fields | None = None  # the catalog's fields that it was last checked against
-
-        # Fields of the same arrays, such as a compound's members, share one reading of them.
-        self._converters: dict[tuple[str, ...], list[Converter]] = defaultdict(list)
-        for name, recipe in recipes.items():
-            self._converters[recipe.arrays].append(converters[name])
+        self.weight = conversion.weight + sum(array.weight for array in arrays.values())
 
     def _common_length(self) -> int:
         lengths = {path: array.shape[0] for path, array in self._arrays.items()}
@@ -52,7 +58,7 @@ class FileSamples:
         return next(iter(lengths.values()))
 
     def read(self, rows: np.ndarray, out: Columns, fields: Fields) -> None:
-        for paths, converters in self._converters.items():
+        for paths, converters in self.conversion.converters.items():
             column = out[converters[0].name]
             if len(converters) == 1 and converters[0].as_stored and isinstance(column, np.ndarray):
                 array = self._arrays[paths[0]]

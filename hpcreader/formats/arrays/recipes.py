@@ -40,6 +40,10 @@ class Recipe:
 Recipes = dict[str, Recipe]
 
 
+def arrays_of(recipes: Recipes) -> list[str]:
+    return list(dict.fromkeys(path for recipe in recipes.values() for path in recipe.arrays))
+
+
 def wildcards(specs: Iterable[FieldSpec]) -> Iterator[str]:
     """The "g" of each "g/*"."""
     for spec in specs:

@@ -14,7 +14,7 @@ from hpcreader.core.fields import LABEL_FIELDS, Columns, Fields, WiderFields, un
 from hpcreader.core.listing import Listing
 from hpcreader.core.stamps import FirstStamps
 from hpcreader.formats.arrays.data_file import descriptors
-from hpcreader.formats.arrays.file_samples import FileSamples
+from hpcreader.formats.arrays.file_samples import Conversion, FileSamples
 from hpcreader.formats.arrays.lru_cache import LruCache
 from hpcreader.formats.arrays.recipes import Recipes, find_recipes, in_order_of, wildcards
 from hpcreader.formats.arrays.tree import Tree
@@ -39,6 +39,8 @@ class TreeSource(ArraySource):
         if listing.members is not None and self.sample != "group":
             raise ConfigError(f'{listing.origin}: this list names groups, which "sample: {self.sample}" would ignore')
         self.stamps = FirstStamps(len(listing))
+        self._has_wildcards = bool(list(wildcards((reader.fields or {}).values())))
+        self._last: tuple[list[str] | None, Conversion] | None = None  # with its file's arrays, if all are fields
         self._layouts: LruCache[FileSamples | None] = LruCache(
             lambda: LAYOUT_MEMORY, lambda samples: samples.weight if samples else 1 << 8
         )
@@ -56,7 +58,7 @@ class TreeSource(ArraySource):
         samples = self._samples(entry)
         if samples is None or not samples.count:
             return Contents(0, {})
-        return Contents(samples.count, samples.fields, grain=samples.grain)
+        return Contents(samples.count, samples.conversion.fields, grain=samples.grain)
 
     def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
         if len(rows):
@@ -66,12 +68,12 @@ class TreeSource(ArraySource):
 
     def read_samples(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
         samples = self._samples(entry)
-        if samples is None or samples.fits is not catalog.fields:
-            count, expected = samples.count if samples else 0, len(ids_of(catalog, entry))
-            if samples is None or count != expected:
-                raise DataError(f"was changed while in use: it had {expected} samples, and now has {count}")
-            check_fit(catalog, samples.fields)
-            samples.fits = catalog.fields
+        count, expected = samples.count if samples else 0, len(ids_of(catalog, entry))
+        if samples is None or count != expected:
+            raise DataError(f"was changed while in use: it had {expected} samples, and now has {count}")
+        if samples.conversion.fits is not catalog.fields:
+            check_fit(catalog, samples.conversion.fields)
+            samples.conversion.fits = catalog.fields
         samples.read(rows, out, catalog.fields)
 
     def close(self) -> None:
@@ -79,9 +81,7 @@ class TreeSource(ArraySource):
 
     def recipes(self, tree: Tree) -> Recipes:
         recipes = find_recipes(self.reader.fields, tree)
-        if list(wildcards((self.reader.fields or {}).values())):
-            return in_order_of(self._first_recipes, recipes)
-        return recipes
+        return in_order_of(self._first_recipes, recipes) if self._has_wildcards else recipes
 
     @cached_property
     def _first_recipes(self) -> Recipes:
@@ -104,10 +104,21 @@ class TreeSource(ArraySource):
     def _samples(self, entry: int) -> FileSamples | None:
         def describe() -> FileSamples | None:
             with self.opening(entry):
-                tree, by_row = self.tree(entry), self.sample == "row"
-                return None if by_row and tree.is_empty() else FileSamples(self.recipes(tree), tree, by_row=by_row)
+                tree = self.tree(entry)
+                return None if self.sample == "row" and tree.is_empty() else FileSamples(self._conversion(tree), tree)
 
         return self._layouts.get(entry, describe)
+
+    def _conversion(self, tree: Tree) -> Conversion:
+        """Working one out takes longer than reading a small file, and the last file's usually serves."""
+        paths = None if self.reader.fields else list(tree.walk())
+        if self._last and not self._has_wildcards:
+            last_paths, conversion = self._last
+            if paths == last_paths and conversion.suits(tree):
+                return conversion
+        conversion = Conversion(self.recipes(tree), tree, by_row=self.sample == "row")
+        self._last = paths, conversion
+        return conversion
 
 
 def _check_labels(catalog: Catalog, entry: int, rows: np.ndarray, out: Columns, num_labels: int) -> None:

@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from hpcreader.core.fields import Field
 from hpcreader.formats.arrays.data_file import GAP_BYTES, SCRATCH_BYTES, ByteSource, runs
 
 #: Rows that share chunks are handled together up to this size, or that of one chunk.
@@ -45,10 +44,6 @@ class StoredArray(ABC):
         values = np.empty((len(rows), *self.shape[1:]), self.dtype)
         self.read(rows, values)
         return values
-
-    @property
-    def row(self) -> Field:
-        return Field(self.dtype, self.shape[1:])
 
     @cached_property
     def piece_rows(self) -> int:

@@ -46,15 +46,15 @@ class Conventions:
         """Whether HDF5 alone gives the dataset's meaning."""
         return not self._names and not self._is_netcdf
 
-    @cached_property
+    @property
     def is_bare_dimension(self) -> bool:
         """netCDF keeps a dimension that has no variable as a dataset with no data."""
-        return "netCDF dimension but not" in str(self._get("NAME"))
+        return "NAME" in self._names and "netCDF dimension but not" in str(self._get("NAME"))
 
     def check_has_values(self, path: str) -> None:
         if self.is_bare_dimension:
             raise DataError(f'"{path}" is a netCDF dimension with no variable, so it has no values: leave it out')
-        if any(self._get(name) for name in MATLAB_PLACEHOLDERS):
+        if self._names and any(self._get(name) for name in MATLAB_PLACEHOLDERS):
             raise DataError(f'"{path}" is a MATLAB object or an empty array: list the others under "fields"')
 
     def encoding(self, path: str) -> CfEncoding | None:

@@ -13,10 +13,10 @@ from h5py import h5d, h5g, h5s
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DataError
-from hpcreader.core.fields import Columns, Field, union
-from hpcreader.formats.arrays.converters import Converter, StoredField, Values, field_converter
+from hpcreader.core.fields import Columns, union
+from hpcreader.formats.arrays.converters import Converter, StoredField, Values, field_converter, stored_field
 from hpcreader.formats.arrays.data_file import SCRATCH_BYTES
-from hpcreader.formats.arrays.recipes import Recipes, listed_groups
+from hpcreader.formats.arrays.recipes import Recipes, arrays_of, listed_groups
 from hpcreader.formats.arrays.source import check_fit
 from hpcreader.formats.arrays.stored_arrays import StoredArray
 from hpcreader.formats.arrays.tree import Tree, join
@@ -64,7 +64,7 @@ class GroupSamples:
         self._models: dict[str, _FirstDataset] = {}
         with _in_group(first):
             self._recipes = find_recipes(tree)
-            for path in dict.fromkeys(path for recipe in self._recipes.values() for path in recipe.arrays):
+            for path in arrays_of(self._recipes):
                 array, source = _describe(tree, path)
                 self._models[path] = _FirstDataset(array, source, pattern_of(file, tree.open(path), array))
             inputs = {path: model.input for path, model in self._models.items()}
@@ -134,7 +134,7 @@ class GroupSamples:
         unlike = {}
         for sample in np.flatnonzero(~done).tolist():
             source, value = self._load_one(batch[sample], path)
-            if source == model.input and value.dtype.metadata == values.dtype.metadata:
+            if source == model.input:
                 values[sample : sample + 1] = value
             else:
                 unlike[sample] = source, value
@@ -147,7 +147,7 @@ class GroupSamples:
             if _is_small_and_plain(dataset, dtype, shape) and self._needs_no_checks(dataset):
                 value = np.zeros((1, *shape), dtype)
                 dataset.read(h5s.ALL, h5s.ALL, value)
-                return StoredField(Field(dtype, shape)), value
+                return StoredField.plain(dtype, shape), value
         except (KeyError, ValueError):
             self._explain(group)
         except OSError:
@@ -167,10 +167,10 @@ class GroupSamples:
         """A field's converter, input and first sample, for each run of usual samples and for each unusual one."""
         used = {path: loaded[path] for path in self._recipes[name].arrays}
         unlike = {sample for dataset in used.values() for sample in dataset.unlike}
-        converters: dict[tuple[object, ...], Converter] = {}
+        converters: dict[tuple[StoredField, ...], Converter] = {}
         for start, stop in pairwise(sorted({0, len(batch), *unlike, *(sample + 1 for sample in unlike)})):
             inputs = {path: dataset.input(start) for path, dataset in used.items()}
-            key = tuple((source, str(source.field.dtype.metadata)) for source in inputs.values())
+            key = tuple(inputs.values())
             if key not in converters:
                 with _in_group(batch[start]):
                     converters[key] = field_converter(name, self._recipes[name], inputs)
@@ -189,7 +189,7 @@ def _in_group(group: str) -> Iterator[None]:
 def _describe(tree: Tree, path: str) -> tuple[StoredArray, StoredField]:
     array = tree.array(path)
     assert array is not None
-    return array, StoredField(Field(array.dtype, array.shape), tree.encoding(path), tree.dimensions(path))
+    return array, stored_field(tree, path, by_row=False)
 
 
 def _is_small_and_plain(dataset: h5d.DatasetID, dtype: np.dtype, shape: tuple[int, ...] | None) -> bool:

@@ -13,7 +13,7 @@ from h5py import h5d, h5o
 
 from hpcreader.formats.arrays.stored_arrays import StoredArray
 from hpcreader.formats.hdf5.handles import Hdf5File
-from hpcreader.formats.hdf5.layouts import is_as_numpy_has_it
+from hpcreader.formats.hdf5.layouts import plain_dtype
 from hpcreader.formats.hdf5.object_headers import read_header
 
 
@@ -53,7 +53,7 @@ def pattern_of(file: Hdf5File, dataset: h5d.DatasetID, array: StoredArray) -> He
     creation = handle.get_create_plist()
     if file.is_unclosed:  # then each dataset must be checked for unwritten parts
         return None
-    if not size or dataset.fileno != handle.fileno or creation.get_sizes() != (8, 8) or not is_as_numpy_has_it(dataset):
+    if not size or dataset.fileno != handle.fileno or creation.get_sizes() != (8, 8) or plain_dtype(dataset) is None:
         return None
     base = creation.get_userblock()
     address = base + h5o.get_info(dataset).addr

@@ -1,33 +1,48 @@
 """Chooses how a dataset is read."""
 
 import math
+from functools import lru_cache
 
+import numpy as np
 from h5py import h5d, h5t
 
+from hpcreader.core.errors import DataError
 from hpcreader.formats.arrays.stored_arrays import Contiguous, StoredArray
 from hpcreader.formats.hdf5.chunks import GZIP, SHUFFLED_GZIP, ChunkedArray
+from hpcreader.formats.hdf5.handles import Hdf5File
 from hpcreader.formats.hdf5.library_array import LibraryArray
+from hpcreader.formats.hdf5.unclosed import check_all_written
 from hpcreader.formats.hdf5.virtual import VirtualArray
 
 
-def open_array(library: LibraryArray, dataset: h5d.DatasetID) -> StoredArray:
-    size = library.dtype.itemsize * math.prod(library.shape)
+def open_array(file: Hdf5File, holder: Hdf5File, path: str, dataset: h5d.DatasetID) -> StoredArray:
+    """`path` leads from `file` to the dataset, which is in `holder`."""
+    shape = dataset.shape
+    if shape is None:
+        raise DataError(f'"{path}" has no shape and no values: leave it out of "fields"')
+    if holder.is_unclosed:
+        check_all_written(holder, path, dataset)
+    dtype = plain_dtype(dataset)
+    size = 0 if dtype is None else dtype.itemsize * math.prod(shape)
+    # A dataset that was never written has no storage, though it may claim an offset.
+    if dtype is not None and 0 < size == dataset.get_storage_size() and (offset := dataset.get_offset()) is not None:
+        return Contiguous(dtype.base, shape + dtype.shape, holder, offset)
+    library = LibraryArray(file, holder, path, dataset)
     if library.layout == h5d.VIRTUAL:
         return VirtualArray(library, dataset, open_array)
-    if library.layout == h5d.CONTIGUOUS:
-        # A dataset that was never written has no storage, though it may claim an offset.
-        offset = dataset.get_offset() if dataset.get_storage_size() == size else None
-        if offset is not None and size and is_as_numpy_has_it(dataset):
-            return Contiguous(library.dtype, library.shape, library.holder, offset)
-    if size and library.chunks and _has_plain_chunks(library, dataset) and is_as_numpy_has_it(dataset):
-        return ChunkedArray(library)
-    return library
+    return ChunkedArray(library) if size and library.chunks and _has_plain_chunks(library, dataset) else library
 
 
-def is_as_numpy_has_it(dataset: h5d.DatasetID) -> bool:
-    """Whether the stored bytes are those of the NumPy type, with no odd precision, padding or references."""
-    dtype = dataset.dtype
-    return not dtype.hasobject and dataset.get_type().equal(h5t.py_create(dtype, logical=True))
+def plain_dtype(dataset: h5d.DatasetID) -> np.dtype | None:
+    """Return the NumPy type if the stored bytes are just its own, with no odd precision, padding or references."""
+    return _plain_dtype(dataset.get_type().encode())
+
+
+@lru_cache(maxsize=256)
+def _plain_dtype(encoded: bytes) -> np.dtype | None:
+    stored = h5t.decode(encoded)
+    dtype = stored.dtype
+    return dtype if not dtype.hasobject and stored.equal(h5t.py_create(dtype, logical=True)) else None
 
 
 def _has_plain_chunks(library: LibraryArray, dataset: h5d.DatasetID) -> bool:

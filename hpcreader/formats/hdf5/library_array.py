@@ -16,20 +16,11 @@ from hpcreader.core.stamps import Stamp
 from hpcreader.formats.arrays.data_file import runs
 from hpcreader.formats.arrays.stored_arrays import StoredArray
 from hpcreader.formats.hdf5.handles import Hdf5File, decode, encode, file_name
-from hpcreader.formats.hdf5.unclosed import has_unwritten_parts
 
 
 class LibraryArray(StoredArray):
     def __init__(self, file: Hdf5File, holder: Hdf5File, path: str, dataset: h5d.DatasetID) -> None:
-        """`path` leads from `file` to the dataset, which is in `holder`."""
         self.extent: tuple[int, ...] = dataset.shape
-        if self.extent is None:
-            raise DataError(f'"{path}" has no shape and no values: leave it out of "fields"')
-        if holder.is_unclosed and has_unwritten_parts(holder, dataset):
-            raise DataError(
-                f'parts of "{path}" were never written, and {holder.path} was never closed, so its writer is still at '
-                f"work or has died: wait, or write it again. If it is complete, run `h5clear -s` on it"
-            )
         self._element = dataset.dtype  # may be an array type
         super().__init__(self._element.base, self.extent + self._element.shape)
         self.path = path

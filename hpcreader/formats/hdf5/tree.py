@@ -1,7 +1,6 @@
 """A group's datasets by path, each with the quickest way to read it that is sure to be right."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from h5py import h5, h5d, h5g, h5l, h5p
 
@@ -12,11 +11,9 @@ from hpcreader.formats.arrays.tree import Tree, join
 from hpcreader.formats.hdf5.conventions import NOT_A_COORDINATE, Conventions
 from hpcreader.formats.hdf5.handles import Hdf5File, decode, encode
 from hpcreader.formats.hdf5.layouts import open_array
-from hpcreader.formats.hdf5.library_array import LibraryArray
 
 
-@dataclass(frozen=True)
-class _Object:
+class _Object(NamedTuple):
     """A group, dataset or type that is open."""
 
     id: Any
@@ -101,8 +98,7 @@ class Hdf5Tree(Tree):
     def array(self, path: str) -> StoredArray | None:
         if path not in self._arrays and (found := self._object(path)) and found.conventions:
             found.conventions.check_has_values(path)
-            library = LibraryArray(self.file, found.holder, found.path, found.id)
-            self._arrays[path] = found.conventions.padded(open_array(library, found.id))
+            self._arrays[path] = found.conventions.padded(open_array(self.file, found.holder, found.path, found.id))
         return self._arrays.get(path)
 
     def encoding(self, path: str) -> CfEncoding | None:

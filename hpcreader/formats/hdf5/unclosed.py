@@ -5,6 +5,7 @@ import os
 
 from h5py import h5d
 
+from hpcreader.core.errors import DataError
 from hpcreader.formats.arrays.data_file import DataFile
 
 # From the HDF5 file format specification.
@@ -24,7 +25,15 @@ def is_unclosed(file: DataFile) -> bool:
     return False
 
 
-def has_unwritten_parts(file: DataFile, dataset: h5d.DatasetID) -> bool:
+def check_all_written(file: DataFile, path: str, dataset: h5d.DatasetID) -> None:
+    if _has_unwritten_parts(file, dataset):
+        raise DataError(
+            f'parts of "{path}" were never written, and {file.path} was never closed, so its writer is still at '
+            "work or has died: wait, or write it again. If it is complete, run `h5clear -s` on it"
+        )
+
+
+def _has_unwritten_parts(file: DataFile, dataset: h5d.DatasetID) -> bool:
     creation, size = dataset.get_create_plist(), math.prod(dataset.shape) * dataset.get_type().get_size()
     if creation.get_layout() == h5d.CHUNKED:
         grid = (-(-length // chunk) for length, chunk in zip(dataset.shape, creation.get_chunk(), strict=True))

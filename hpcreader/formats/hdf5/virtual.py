@@ -12,12 +12,12 @@ from h5py import h5d, h5s
 from hpcreader.core.errors import DataError
 from hpcreader.formats.arrays.data_file import runs
 from hpcreader.formats.arrays.stored_arrays import StoredArray
-from hpcreader.formats.hdf5.handles import H5PY_LOCK, encode
+from hpcreader.formats.hdf5.handles import H5PY_LOCK, Hdf5File, encode
 from hpcreader.formats.hdf5.library_array import LibraryArray
 
 MAX_NESTING = 16
 SPARE_DESCRIPTORS = 8
-OpenArray = Callable[[LibraryArray, h5d.DatasetID], StoredArray]
+OpenArray = Callable[[Hdf5File, Hdf5File, str, h5d.DatasetID], StoredArray]
 Box = tuple[tuple[int, ...], tuple[int, ...]]  # the first corner, and just beyond the last
 
 
@@ -128,8 +128,8 @@ class VirtualArray(StoredArray):
             dataset, holder = file.open_object(encode(mapping.path))
             if not isinstance(dataset, h5d.DatasetID):
                 raise DataError("it is no dataset")
+            array = self._open_array(file, holder, mapping.path, dataset)
             library = LibraryArray(file, holder, mapping.path, dataset)
-            array = self._open_array(library, dataset)
         except (OSError, KeyError, DataError) as error:
             raise DataError(f"{needs}: {error}") from error
         if isinstance(array, VirtualArray):
