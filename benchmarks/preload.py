@@ -72,7 +72,8 @@ def _files(folder: Path, count: int) -> Row:
                     array[sample] = file[name][()]
         return arrays
 
-    return _compare("one HDF5 file a sample, 256 KiB", paths, {"name": "hdf5", "sample": "file"}, "h5py", peer)
+    # Both must have HDF5 describe every file, which is most of the work.
+    return _compare("one HDF5 file a sample, 256 KiB", paths, {"name": "hdf5", "sample": "file"}, "h5py", peer, 1)
 
 
 def _numpy(folder: Path, count: int) -> Iterator[Row]:

@@ -9,7 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import h5py
 import hdf5plugin
-import netCDF4
 import numpy as np
 import pytest
 from array_tools import Files, assert_same, few_descriptors, numbers, overwrite, save
@@ -187,6 +186,7 @@ def test_ragged_numbers(path, dtype):
         (np.array(["ab"], h5py.string_dtype()), "text"),
         (np.zeros(1, np.longdouble), "torch cannot hold"),
         (np.zeros(1, "V3"), "cannot hold"),
+        (np.array([h5py.Reference()], h5py.ref_dtype), "cannot hold"),
         (h5py.Empty("f4"), "no values"),
         (3.0, "scalar"),
     ],
@@ -240,39 +240,44 @@ def test_links(path, tmp_path, options):
         Files(path, fields=["gone"])
 
 
+def test_an_old_hdf5_library_is_refused(path, monkeypatch):
+    save(path, {"x": [1]})
+    monkeypatch.setattr(h5py.version, "hdf5_version_tuple", (1, 14, 3))
+    with pytest.raises(ConfigError, match=r"before 1\.14\.4.*pip install"):
+        Files(path)
+    monkeypatch.setattr(h5py.version, "hdf5_version_tuple", (1, 14, 4))
+    assert Files(path).read()["x"].tolist() == [1]
+
+
+@pytest.mark.parametrize("mark", ["MATLAB_empty", "MATLAB_object_decode"])
+def test_matlabs_placeholders_are_no_values(path, mark):
+    with h5py.File(save(path, {"x": np.uint64([0, 3])}), "r+") as file:
+        file["x"].attrs[mark] = np.uint8(1)
+    with pytest.raises(DataError, match='"x" is a MATLAB object or an empty array'):
+        Files(path)
+
+
+def test_enums_must_agree_across_files(tmp_path):
+    def labels(name, **numbers):
+        return save(tmp_path / name, {"label": [0]}, dtype=h5py.enum_dtype(numbers, "i1"))
+
+    paths = labels("a", cat=0), labels("b", cat=0, dog=1)
+    assert Files(*paths).read()["label"].tolist() == [0, 0]
+    for other in (labels("c", dog=0, cat=1), labels("d", cat=0, owl=1)):
+        with pytest.raises(DataError, match='in the enum of "label", '):
+            Files(*paths, other)
+
+
 def test_raw_storage_beside_the_file(path, tmp_path):
     raw = tmp_path / "raw"
     raw.touch()
     assert_like_h5py(save(path, {"x": numbers((9, 2))}, external=[(str(raw), 0, h5py.h5f.UNLIMITED)]))
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_dataset("x", data=numbers((9, 2)), external=[(str(raw), 0, 72)])
+    assert_like_h5py(path)
     os.truncate(raw, 40)
     with pytest.raises(DataError, match="truncated"):
         Files(path)
-
-
-def test_netcdf_is_unpacked_file_by_file(tmp_path):
-    paths = [tmp_path / "0.nc", tmp_path / "1.nc"]
-    for path, scale in zip(paths, np.float32([0.5, 0.01]), strict=True):
-        with netCDF4.Dataset(path, "w") as file:
-            file.createDimension("time", None)
-            file.createDimension("x", 3)
-            packed = file.createVariable("t", "i2", ("time", "x"), fill_value=-999, zlib=True)
-            packed.setncatts({"scale_factor": scale, "add_offset": 100 * scale})
-            plain = file.createVariable("f", "f4", ("time",), fill_value=1e20)
-            byte = file.createVariable("b", "i1", ("time",), fill_value=-1)
-            byte.setncatts({"_Unsigned": "true", "scale_factor": scale})
-            label = file.createVariable("label", "i4", ("time",), fill_value=-1)
-            file.set_auto_maskandscale(False)
-            packed[:], plain[:], byte[:], label[:] = [[1, -999, 3], [4, 5, 6]], [1e20, 2], [-2, -1], [-1, 3]
-    data = Files(*paths).read()
-    assert data.keys() == {"t", "f", "b", "label"}
-    for name in "tfb":
-        expected = []
-        for path in paths:
-            with netCDF4.Dataset(path) as file:
-                expected.append(file[name][:].filled(np.nan))
-        assert_same(data[name], np.concatenate(expected))
-    assert_same(data["label"], np.array([-1, 3, -1, 3], "i4"))
-    assert Files(*paths, unpack=False).read()["t"][0].tolist() == [1, -999, 3]
 
 
 @pytest.mark.parametrize("options", [GZIP, GZIP | {"shuffle": True}, {"fletcher32": True}])

@@ -1,5 +1,7 @@
 """Field specs, which mean the same for every format and kind of sample."""
 
+from itertools import permutations
+
 import h5py
 import numpy as np
 import pytest
@@ -70,7 +72,16 @@ def test_a_spec_that_does_not_fit(field, spec, cause):
 
 @pytest.mark.parametrize(
     ("value", "dtype"),
-    [(256, "u1"), (-1, "u8"), (2.0**63, "i8"), (np.uint64(2**63), "i8"), (np.nan, "i4"), (70000, "f2"), (1e39, "f4")],
+    [
+        (256, "u1"),
+        (-1, "u8"),
+        (2.0**63, "i8"),
+        (np.uint64(2**63), "i8"),
+        (np.nan, "i4"),
+        (70000, "f2"),
+        (1e39, "f4"),
+        (np.nan, "?"),
+    ],
 )
 def test_a_cast_never_wraps(tmp_path, value, dtype):
     path = save(tmp_path / "a.h5", {"x": np.array([1, value], type(value))})
@@ -89,3 +100,58 @@ def test_a_place_in_a_pack_means_the_same_in_every_file(tmp_path):
     assert Files(tmp_path / "0", tmp_path / "1", fields=fields).on_another_rank().read([1])["f"].tolist() == [[98, 97]]
     with pytest.raises(DataError, match='only one of the two has "b"'):
         Files(tmp_path / "0", tmp_path / "2", fields=fields)
+
+
+def files_of(folder, types, shape, name="data", **options):
+    paths = [save(folder / f"{number}.h5", {name: np.ones((1, *shape), dtype)}) for number, dtype in enumerate(types)]
+    return Files(*paths, **options)
+
+
+@pytest.mark.parametrize(
+    ("types", "shape"),
+    [("u1 u2", (2, 2)), ("u1 f4", (2, 2)), ("u2 i2", (2, 2)), ("u1 i4", (2, 2)), ("u1 u2", (4,)), ("u1 i8 u2", (4,))],
+)
+def test_pixels_of_mixed_depth_are_refused_in_any_order(tmp_path, types, shape):
+    for order in permutations(types.split()):
+        with pytest.raises(DataError, match=r"different scales.*dtype"):
+            files_of(tmp_path, order, shape)
+    with pytest.raises(DataError, match="different scales"):
+        files_of(tmp_path, types.split(), shape, fields={"data": {"scale": 0.5}})
+    assert files_of(tmp_path, types.split(), shape, fields={"data": {"dtype": "float32"}}).read()["data"].all()
+
+
+def test_groups_of_mixed_depth_are_refused(tmp_path):
+    path = save(tmp_path / "a.h5", {"a/x": np.ones((2, 2), "u2"), "b/x": np.ones((2, 2), "u1")})
+    with pytest.raises(DataError, match=r'group "b".*different scales'):
+        Files(path, sample="group").read()
+
+
+@pytest.mark.parametrize(
+    ("types", "shape", "name"),
+    [
+        ("i4 i8", (), "data"),
+        ("u1 u2", (), "data"),
+        ("u1 f4", (1,), "data"),
+        ("f4 f8", (2, 2), "data"),
+        ("u2 i4", (4,), "tokens"),
+        ("u1 i8", (2, 2), "mask"),
+        ("u1 u2", (2, 2), "label"),
+    ],
+)
+def test_harmless_mixtures_are_widened(tmp_path, types, shape, name):
+    found = files_of(tmp_path, types.split(), shape, name).read()[name]
+    assert_same(found, np.ones((2, *shape), np.result_type(*types.split())))
+
+
+@pytest.mark.parametrize("bad", [3, -1, np.nan, [0, 3]])
+@pytest.mark.parametrize("sample", ["row", "group"])
+def test_a_label_field_keeps_within_num_labels(tmp_path, bad, sample):
+    good = np.full_like(bad, 2)
+    if sample == "row":
+        path, name = save(tmp_path / "a.h5", {"y": [good, bad]}), "a.h5:1"
+    else:
+        path, name = save(tmp_path / "a.h5", {"p/y": good.ravel()[:1], "q/y": np.ravel(bad)}), "a.h5:q"
+    files = Files(path, sample=sample, fields={"label": {"path": "y"}}, num_labels=3)
+    assert np.all(files.read([0])["label"][0] == 2)
+    with pytest.raises(DataError, match=f'{name}" has the label {np.ravel(bad)[-1]} .*allows 0 to 2'):
+        files.read()

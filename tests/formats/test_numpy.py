@@ -1,17 +1,19 @@
 """.npy and .npz files, against the arrays that were saved."""
 
 import os
+import shutil
 import tracemalloc
 import zipfile
 
 import numpy as np
+import psutil
 import pytest
 from array_tools import Files, assert_same, numbers, overwrite
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
-from hpcreader.formats.arrays import stored_arrays, zipped
+from hpcreader.formats.arrays import source, stored_arrays, zipped
 
 SAVERS = {
     "npy": np.save,
@@ -107,9 +109,23 @@ def test_a_failed_checksum_damages_the_whole_member(path, sizes, form):
     saved(path, numbers((400, 40)), form)
     overwrite(path, path.stat().st_size // 2, b"\x13\x13")
     files = Files(path, name="numpy")
-    for rows in (None, [0]):
-        with pytest.raises(DamagedSample, match=r"data\.npy"):
-            files.read(rows)
+    for rows in (None, [0], [399], [1, 5], range(200, 400)):
+        for rank in (files.on_another_rank(), files):
+            with pytest.raises(DamagedSample, match=r"data\.npy"):
+                rank.read(rows)
+
+
+@pytest.mark.parametrize("first", [range(4000), range(1000, 2000), [7, 3000]])
+def test_a_stored_member_is_checked_once_and_in_one_pass(path, monkeypatch, first):
+    monkeypatch.setattr(source, "LAYOUT_MEMORY", 0)
+    values = numbers((4000, 200))
+    saved(path, values, "stored")
+    files, process = Files(path, shutil.copy(path, path.with_name("other")), name="numpy"), psutil.Process()
+    files.read([4000])
+    for rows, share in ((first, 1), ([4001], 0), ([9], 0)):
+        before = process.io_counters().read_chars
+        assert_same(files.read(rows)["data"], values[np.array(rows) % 4000])
+        assert (process.io_counters().read_chars - before) / values.nbytes == pytest.approx(share, abs=0.02)
 
 
 @many_examples

@@ -76,7 +76,7 @@ class StoredMember(Member):
         crc = deflate.crc32(known, self._crc(0, start, 0))
         self._check_sum(self._crc(start + len(known), self.size, crc), self.size)
         self._is_sound = True
-        if self.size - len(known) > BLOCK:
+        if self.size > BLOCK:
             self._checked.add(self._key)
 
     def _crc(self, start: int, stop: int, crc: int) -> int:
