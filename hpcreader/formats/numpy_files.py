@@ -1,4 +1,4 @@
-""".npy and .npz files, told apart by their content."""
+"""The `numpy` reader takes .npy and .npz files, and tells them apart by their content."""
 
 import io
 import math
@@ -34,7 +34,7 @@ class NumpySource(TreeSource):
 
 
 class NumpyTree(Tree):
-    """An .npz file's keys, or an .npy file as the one array "data"."""
+    """Shows an .npz file's keys, or an .npy file as the one array "data"."""
 
     noun = "array"
 

@@ -97,3 +97,36 @@ def test_sources_named_by_a_pattern(tmp_path):
         h5d.create(file.id, b"x", h5t.IEEE_F32LE, space, dcpl=creation)
     expected = np.concatenate([numbers((4, 6), seed=i) for i in range(3)])
     assert_same(Files(tmp_path / "all.h5").read()["x"], expected)
+    save(tmp_path / "part1.h5", {"x": numbers((3, 6))}, chunks=(1, 6))
+    with pytest.raises(DataError, match=r"part1\.h5 to have 24 values"):
+        Files(tmp_path / "all.h5").read()
+
+
+def test_a_source_too_small_for_a_strided_selection(tmp_path):
+    layout = h5py.VirtualLayout((4,), "f4")
+    layout[:] = h5py.VirtualSource("part.h5", "x", (8,))[::2]
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        file.create_virtual_dataset("x", layout)
+    save(tmp_path / "part.h5", {"x": numbers(7)}, chunks=(2,))
+    assert_same(Files(tmp_path / "all.h5").read()["x"], numbers(7)[::2])
+    save(tmp_path / "part.h5", {"x": numbers(6)}, chunks=(2,))
+    with pytest.raises(DataError, match=r"part\.h5 to reach \(7,\)"):
+        Files(tmp_path / "all.h5").read()
+
+
+@pytest.mark.parametrize("in_one_block", [False, True])
+def test_growing_sources_must_keep_up_with_each_other(tmp_path, in_one_block):
+    values, creation = numbers((7, 2)), h5p.create(h5p.DATASET_CREATE)
+    space, source = (h5s.create_simple((0, 2), (h5s.UNLIMITED, 2)) for _ in range(2))
+    count, block = ((1, 1), (h5s.UNLIMITED, 2)) if in_one_block else ((h5s.UNLIMITED, 1), (1, 2))
+    source.select_hyperslab((0, 0), count, (1, 1), block)
+    for i in range(2):
+        save(tmp_path / f"part{i}.h5", {"x": values[i::2]}, maxshape=(None, 2))
+        space.select_hyperslab((i, 0), (h5s.UNLIMITED, 1), (2, 1), (1, 2))
+        creation.set_virtual(space, f"part{i}.h5".encode(), b"x", source)
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        h5d.create(file.id, b"x", h5t.IEEE_F32LE, space, dcpl=creation)
+    assert_same(Files(tmp_path / "all.h5").read()["x"], values)
+    save(tmp_path / "part1.h5", {"x": values[1:5:2]}, maxshape=(None, 2))
+    with pytest.raises(DataError, match=r"part1\.h5 to reach \(3, 2\)"):
+        Files(tmp_path / "all.h5").read()

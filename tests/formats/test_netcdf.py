@@ -144,6 +144,13 @@ def test_missing_integers_never_pass_for_numbers(path, marks):
     assert_same(read(path="*", dtype="float16"), np.float16([[1], [np.nan], [3]]))
 
 
+def test_a_label_that_was_never_written_is_no_class(path):
+    with netCDF4.Dataset(path, "w") as file:
+        file.createVariable("label", "i4", file.createDimension("time", 3))[:2] = 1
+    with pytest.raises(DataError, match='"label" has missing cells'):
+        Files(path).read()
+
+
 @pytest.mark.parametrize("mark", ["-999", "-1, -999.0", [-999, 1e300]])
 def test_marks_that_netcdf4_only_warns_of_are_understood(path, mark):
     write(path, np.float32([1, -999, 1e20]), missing_value=mark, valid_max=1e19)

@@ -1,1 +1,8 @@
-"""What the HDF5 and NumPy sources share."""
+"""Every format of arrays builds on this package, which turns a file's named arrays into samples and fields."""
+
+from hpcreader.formats.arrays.data_file import DataFile
+from hpcreader.formats.arrays.source import TreeSource
+from hpcreader.formats.arrays.stored_arrays import Contiguous
+from hpcreader.formats.arrays.tree import Tree
+
+__all__ = ["Contiguous", "DataFile", "Tree", "TreeSource"]

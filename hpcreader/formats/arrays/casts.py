@@ -1,4 +1,4 @@
-"""Changes of type that never wrap or overflow unnoticed."""
+"""These changes of type never wrap or overflow unnoticed."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ TENSOR_TYPES = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4"
 
 
 def native(dtype: np.dtype) -> np.dtype:
-    """The same numbers in this machine's byte order, with no enum's names."""
+    """Return the same type in this machine's byte order, with no enum's names."""
     return np.dtype(dtype.str).newbyteorder("=")
 
 

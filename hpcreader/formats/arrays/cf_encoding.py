@@ -1,6 +1,6 @@
 """The CF conventions say, in attributes, which values an array's stored numbers stand for and which are missing."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -23,6 +23,8 @@ DEFAULT_FILLS = {
     "f8": 15 * 2.0**119,
 }
 
+Test = tuple[np.ufunc, np.generic]  # a comparison with a stored number
+
 
 @dataclass(frozen=True)
 class CfEncoding:
@@ -32,11 +34,13 @@ class CfEncoding:
     unsigned: bool  # the stored integers are unsigned, whatever their type says
     scale: np.generic | None
     offset: np.generic | None
-    missing_if: tuple[tuple[np.ufunc, np.generic], ...]  # comparisons with a stored number
+    missing_if: tuple[Test, ...]  # as the attributes say
+    unwritten_if: tuple[Test, ...]  # as netCDF's default fill says
 
-    def without_missing(self) -> "CfEncoding | None":
-        """Return the encoding that leaves missing integers as they are stored, if it has anything left to do."""
-        return replace(self, missing_if=()) if self.unsigned else None
+    @property
+    def changes_values(self) -> bool:
+        terms = self.scale is not None or self.offset is not None
+        return bool(terms or self.unsigned or self.missing_if or self.unwritten_if)
 
     def as_floats(self) -> "CfEncoding":
         return replace(self, dtype=np.promote_types(self.dtype, np.float32))
@@ -45,7 +49,7 @@ class CfEncoding:
         if self.unsigned:
             stored = stored.view(_unsigned(stored.dtype))
         values = stored.astype(self.dtype)
-        for compare, number in self.missing_if:
+        for compare, number in self.missing_if + self.unwritten_if:
             if (missing := compare(stored, number)).any():
                 if self.dtype.kind != "f":
                     raise DataError(
@@ -61,44 +65,31 @@ class CfEncoding:
         return values
 
 
-def cf_encoding(attributes: Mapping[str, Any], stored: np.dtype, path: str, *, netcdf: bool) -> CfEncoding | None:
-    """Return None if the stored numbers are the values. Only a netCDF variable has a default fill."""
+def cf_encoding(attributes: Mapping[str, Any], stored: np.dtype, path: str, *, netcdf: bool) -> CfEncoding:
+    """Read an array's attributes. Only a netCDF variable has a default fill."""
     stored = native(stored)
     unsigned = stored.kind == "i" and [word.lower() for word in _texts(attributes.get("_Unsigned"))] == ["true"]
-    scale, offset = (_term(attributes, name, path) for name in PACKING)
-    terms = [term for term in (scale, offset) if term is not None]
-    missing_if = tuple(_missing_if(attributes, stored, unsigned, netcdf))
-    if not (terms or missing_if or unsigned):
-        return None
     dtype = _unsigned(stored) if unsigned else stored
-    if terms:
-        dtype = reduce(np.promote_types, (term.dtype for term in terms), np.promote_types(dtype, np.float32))
-    return CfEncoding(dtype, unsigned, scale, offset, missing_if)
+    scale, offset = (_term(attributes, name, path) for name in PACKING)
+    if terms := [term.dtype for term in (scale, offset) if term is not None]:
+        dtype = reduce(np.promote_types, terms, np.promote_types(dtype, np.float32))
 
-
-def default_fill(stored: np.dtype) -> float | None:
-    return DEFAULT_FILLS.get(stored.str[1:])
-
-
-def _missing_if(
-    attributes: Mapping[str, Any], stored: np.dtype, unsigned: bool, netcdf: bool
-) -> Iterator[tuple[np.ufunc, np.generic]]:
     def usable(attribute: Any) -> list[np.generic]:
         candidates = (_as_stored(number, stored, unsigned) for number in _numbers(attribute))
         return [number for number in candidates if number is not None]
 
-    fills = usable(attributes.get("_FillValue"))
-    if not fills and netcdf and stored.itemsize > 1:  # a byte has no value to spare
-        fills = usable(default_fill(stored))
-    marks = dict.fromkeys(fills + usable(attributes.get("missing_value")))
-    yield from ((np.equal, mark) for mark in marks if not np.isnan(mark))
+    fills, marks, limits = (usable(attributes.get(name)) for name in ("_FillValue", "missing_value", "valid_range"))
+    missing_if: list[Test] = [(np.equal, mark) for mark in dict.fromkeys(fills + marks) if not np.isnan(mark)]
+    for end, (beyond, name) in enumerate(((np.less, "valid_min"), (np.greater, "valid_max"))):
+        found = [limits[end]] if len(limits) == 2 else usable(attributes.get(name))[:1]
+        missing_if += [(beyond, limit) for limit in found]
+    has_default = netcdf and not fills and stored.itemsize > 1  # a byte has no value to spare
+    unwritten_if = [(np.equal, fill) for fill in usable(default_fill(stored)) if has_default and fill not in marks]
+    return CfEncoding(dtype, unsigned, scale, offset, tuple(missing_if), tuple(unwritten_if))
 
-    limits = usable(attributes.get("valid_range"))
-    if len(limits) == 2:
-        yield from zip((np.less, np.greater), limits, strict=True)
-    else:
-        yield from ((np.less, limit) for limit in usable(attributes.get("valid_min"))[:1])
-        yield from ((np.greater, limit) for limit in usable(attributes.get("valid_max"))[:1])
+
+def default_fill(stored: np.dtype) -> float | None:
+    return DEFAULT_FILLS.get(stored.str[1:])
 
 
 def _as_stored(number: np.generic, stored: np.dtype, unsigned: bool) -> np.generic | None:

@@ -1,4 +1,4 @@
-"""A recipe as a function from stored rows to a field's rows. Each step gives its result's type and shape too."""
+"""A converter carries out a recipe, from stored rows to a field's rows. Each step knows its result's type."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -169,9 +169,11 @@ def _decode(converter: Converter, encoding: CfEncoding | None, asked: str | None
     if encoding and encoding.dtype.kind in "iu":
         if asked in ("f", "c"):
             encoding = encoding.as_floats()
-        elif asked in ("i", "u") or converter.name in LABEL_FIELDS:
-            encoding = encoding.without_missing()
-    if encoding is None:
+        elif asked in ("i", "u"):
+            encoding = replace(encoding, missing_if=(), unwritten_if=())
+        elif converter.name in LABEL_FIELDS:  # whose mark is the class that a loss ignores
+            encoding = replace(encoding, missing_if=())
+    if encoding is None or not encoding.changes_values:
         return converter
     decode = partial(encoding.decode, field=converter.name)
     return _from_own_type(converter.then(encoding.dtype, converter.field.shape, decode))

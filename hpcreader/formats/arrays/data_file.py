@@ -1,4 +1,4 @@
-"""Bytes by position, through a bounded number of descriptors."""
+"""Files are read by position, through a bounded number of descriptors."""
 
 import os
 import resource
@@ -20,23 +20,23 @@ FEW_READS = 24  # so few reads are quicker made than planned
 
 
 def descriptor_share(divisor: int, most: int) -> int:
-    """A part of `ulimit -n`. The rest is for MPI and the user."""
+    """Return a part of `ulimit -n`. The rest is for MPI and the user."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return most if limit == resource.RLIM_INFINITY else min(most, limit // divisor)
 
 
 def runs(breaks: np.ndarray) -> Iterator[tuple[int, int]]:
-    """The (start, stop) of each run of items, where `breaks[i]` parts item i from the next."""
+    """Yield the (start, stop) of each run of items, where `breaks[i]` parts item i from the next."""
     return pairwise([0, *(breaks.nonzero()[0] + 1).tolist(), len(breaks) + 1])
 
 
 def bytes_of(array: np.ndarray) -> memoryview:
-    """The memory of a C-contiguous array."""
+    """Return the memory of a C-contiguous array."""
     return np.frombuffer(array, np.uint8).data
 
 
 class ByteSource(ABC):
-    """A file, or a member of an archive."""
+    """Gives the bytes of a file, or of a member of an archive."""
 
     size: int
     spacing = 1  # reading one byte costs as much as reading this many
@@ -45,7 +45,7 @@ class ByteSource(ABC):
 
     @abstractmethod
     def head(self, size: int) -> bytes:
-        """Up to this many of the first bytes."""
+        """Return up to this many of the first bytes."""
 
     @abstractmethod
     def gather(self, offsets: np.ndarray, out: np.ndarray) -> None:
@@ -53,7 +53,7 @@ class ByteSource(ABC):
 
 
 class _Descriptor:
-    """Closed when neither the pool nor a reading thread holds it."""
+    """A descriptor closes when neither the pool nor a reading thread holds it."""
 
     _close = os.close  # still there while the interpreter shuts down
     number = -1
@@ -95,7 +95,7 @@ class DataFile(ByteSource):
         return bytes(self.read(0, min(size, self.size)))
 
     def read(self, offset: int, size: int) -> memoryview:
-        """These bytes. The caller checks that the file is unchanged."""
+        """Return these bytes. The caller checks that the file is unchanged."""
         target = np.empty(size, np.uint8).data
         self._fill(self.descriptor(), [offset], [0, size], target)
         return target
@@ -149,6 +149,6 @@ class DataFile(ByteSource):
 
 
 def _joined(offsets: list[int], width: int) -> tuple[list[int], list[int]]:
-    """Offsets and bounds with neighbours made one read."""
+    """Return offsets and bounds, with neighbours made one read."""
     firsts = [i for i, offset in enumerate(offsets) if not i or offset != offsets[i - 1] + width]
     return [offsets[i] for i in firsts], [i * width for i in (*firsts, len(offsets))]

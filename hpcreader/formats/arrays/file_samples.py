@@ -1,4 +1,4 @@
-"""The samples of one file, where a sample is a row of its arrays or the whole of them."""
+"""Reads the samples of one file, where a sample is a row of its arrays or the whole of them."""
 
 from collections import defaultdict
 

@@ -1,4 +1,4 @@
-"""A cache that forgets what was used longest ago."""
+"""This cache forgets what was used longest ago."""
 
 import threading
 from collections import OrderedDict
@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 class LruCache(Generic[T]):
-    """Safe under threads. It only drops its reference, so a value that a thread still uses stays alive."""
+    """Threads may share it. It only drops its reference, so a value that a thread still uses stays alive."""
 
     def __init__(self, capacity: Callable[[], int], weigh: Callable[[T], int] = lambda _: 1) -> None:
         self._capacity = capacity

@@ -1,4 +1,4 @@
-"""Field specs matched to what a file has: which arrays make each field."""
+"""A recipe is a field spec matched to a file: it says which arrays make the field."""
 
 import fnmatch
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,7 +15,7 @@ AS_STORED = FieldSpec()
 
 @dataclass(frozen=True)
 class Recipe:
-    """One array or a member of it, or else parts to flatten and join; then the spec's steps."""
+    """Takes one array or a member of it, or else flattens and joins its parts. The spec's steps follow."""
 
     spec: FieldSpec
     array: str | None = None
@@ -45,14 +45,14 @@ def arrays_of(recipes: Recipes) -> list[str]:
 
 
 def wildcards(specs: Iterable[FieldSpec]) -> Iterator[str]:
-    """The "g" of each "g/*"."""
+    """Yield the "g" of each "g/*"."""
     for spec in specs:
         parent, _, name = _clean(spec.path or "").rpartition("/")
         yield from [parent] if name == "*" else wildcards(spec.pack)
 
 
 def listed_groups(specs: Mapping[str, FieldSpec] | None, tree: Tree) -> set[str]:
-    """The groups whose lists of children decide what the recipes are."""
+    """Return the groups whose lists of children decide what the recipes are."""
     groups, unseen = set(), [""] if specs is None else list(wildcards(specs.values()))
     while unseen:
         path = unseen.pop()
@@ -83,7 +83,7 @@ def find_recipes(specs: Mapping[str, FieldSpec] | None, tree: Tree) -> Recipes:
 
 
 def in_order_of(first: Recipes, recipes: Recipes) -> Recipes:
-    """The first sample's recipes, if these differ at most in order: a place in a pack must mean one thing."""
+    """Return the first sample's recipes, as a place in a pack must mean one thing. Only the order may differ."""
     for name, recipe in recipes.items():
         odd = {leaf.path for leaf in recipe.leaves()} ^ {leaf.path for leaf in first[name].leaves()}
         if odd:
@@ -113,7 +113,7 @@ def _recipe(spec: FieldSpec, name: str, tree: Tree) -> Recipe:
 
 
 def _children(path: str, tree: Tree) -> list[str]:
-    """A group's names or a compound's."""
+    """Return the names in a group or in a compound."""
     children = tree.children(path)
     return _members(*_locate(path, tree), tree) if children is None else children
 
@@ -140,7 +140,7 @@ def _members(array: str, members: tuple[str, ...], tree: Tree) -> list[str]:
 
 
 def _locate(path: str, tree: Tree) -> tuple[str, tuple[str, ...]]:
-    """The array that a path leads to, and the compound members that follow."""
+    """Return the array that a path leads to, and the compound members that follow."""
     names = path.split("/")
     for count in range(len(names), 0, -1):
         array, members = "/".join(names[:count]), tuple(names[count:])

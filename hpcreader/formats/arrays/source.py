@@ -1,4 +1,4 @@
-"""The part of an array source that knows no format."""
+"""This part of an array source knows no format."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -50,7 +50,7 @@ class TreeSource(ArraySource):
         """Open the entry's file."""
 
     def first_sample(self, entry: int) -> Tree | None:
-        """The tree that the fields of the entry's first sample are in; None if the file is empty."""
+        """Return the tree that holds the fields of the entry's first sample, or None if the file is empty."""
         tree = self.tree(entry)
         return None if tree.is_empty() else tree
 
@@ -110,7 +110,7 @@ class TreeSource(ArraySource):
         return self._layouts.get(entry, describe)
 
     def _conversion(self, tree: Tree) -> Conversion:
-        """Working one out takes longer than reading a small file, and the last file's usually serves."""
+        """Reuse the last file's conversion if it suits, as working one out takes longer than reading a small file."""
         paths = None if self.reader.fields else list(tree.walk())
         if self._last and not self._has_wildcards:
             last_paths, conversion = self._last

@@ -1,4 +1,4 @@
-"""An array as a file holds it, read by rows."""
+"""These classes read rows of an array, each from one layout in a file."""
 
 import math
 from abc import ABC, abstractmethod
@@ -14,7 +14,7 @@ BAND_BYTES = 64 << 20
 
 
 class StoredArray(ABC):
-    """It holds no file open, so it can be kept for the whole job."""
+    """Reads rows of one array. It holds no file open, so it can be kept for the whole job."""
 
     grain = 1  # rows that share a compressed chunk
     inseparable_rows = 0  # rows of which the first read, however short, costs as much as reading them all
@@ -47,7 +47,7 @@ class StoredArray(ABC):
 
     @cached_property
     def piece_rows(self) -> int:
-        """How many rows to hold in scratch memory at a time. Cutting at its multiples divides no chunk."""
+        """This many rows are held in scratch memory at a time. Cutting at its multiples divides no chunk."""
         row_bytes = max(self.row_bytes, 8)  # a row's number takes memory too
         if self.grain * self.row_bytes > max(BAND_BYTES, self.chunk_bytes):
             return max(1, max(BAND_BYTES, self.chunk_bytes) // row_bytes)
@@ -55,7 +55,7 @@ class StoredArray(ABC):
 
 
 def pieces(rows: np.ndarray, most: int) -> Iterator[slice]:
-    """Parts of `rows` with at most `most` each, cut only at multiples of `most`."""
+    """Yield parts of `rows` with at most `most` each, cut only at multiples of `most`."""
     start = 0
     while len(rows) - start > most:
         stop = int(rows.searchsorted(rows[start + most] // most * most))
@@ -65,7 +65,7 @@ def pieces(rows: np.ndarray, most: int) -> Iterator[slice]:
 
 
 class Contiguous(StoredArray):
-    """Row after row, from an offset."""
+    """The array lies row after row, from an offset."""
 
     def __init__(self, dtype: np.dtype, shape: tuple[int, ...], source: ByteSource, offset: int) -> None:
         super().__init__(dtype, shape)
@@ -87,7 +87,7 @@ class Contiguous(StoredArray):
 
 
 class SingleRow(StoredArray):
-    """An array as a single row."""
+    """Shows a whole array as a single row."""
 
     def __init__(self, array: StoredArray) -> None:
         super().__init__(array.dtype, (1, *array.shape))
@@ -113,7 +113,7 @@ class Padded(StoredArray):
 
 
 class ColumnMajor(Contiguous):
-    """Fortran order: a line for each place in a row, holding that place's value in every row."""
+    """Fortran order has a line for each place in a row, which holds that place's value in every row."""
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         size, count = self.dtype.itemsize, self.shape[0]

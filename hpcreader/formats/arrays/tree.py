@@ -11,17 +11,17 @@ MAX_DEPTH = 32  # deeper than this, links go round in a circle
 
 
 class Tree(ABC):
-    """A file's arrays, by paths such as "a/b". The top is ""."""
+    """Gives a file's arrays by paths such as "a/b". The top is ""."""
 
     noun: str  # what the format calls an array
 
     @abstractmethod
     def children(self, path: str) -> list[str] | None:
-        """The names in a group; None if this is no group."""
+        """Return the names in a group, or None if this is no group."""
 
     @abstractmethod
     def array(self, path: str) -> StoredArray | None:
-        """None if this is no array."""
+        """Return None if this is no array."""
 
     def is_empty(self) -> bool:
         return not self.children("")
@@ -34,7 +34,7 @@ class Tree(ABC):
         return ()
 
     def walk(self, path: str = "") -> Iterator[str]:
-        """The paths of all that is not a group, at or below this one."""
+        """Yield the paths of all that is not a group, at or below this one."""
         if path.count("/") > MAX_DEPTH:
             raise DataError(f'has groups nested more than {MAX_DEPTH} deep at "{path}": name the fields to read')
         children = self.children(path)

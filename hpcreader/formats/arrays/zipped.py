@@ -1,4 +1,4 @@
-"""Members of a zip archive, read by position."""
+"""Members of a zip archive are read by position."""
 
 import struct
 import threading
@@ -87,7 +87,7 @@ class StoredMember(Member):
 
 @dataclass(frozen=True)
 class _ResumePoint:
-    """A place from which inflating can go on."""
+    """Inflating can go on from this place."""
 
     position: int
     consumed: int
@@ -138,7 +138,7 @@ class DeflatedMember(Member):
         return data
 
     def _first_pass(self, offsets: np.ndarray, target: np.ndarray) -> bool:
-        """Make it, serving this read on the way, unless it has been made."""
+        """Check the whole member and serve this read on the way. Return False if it was checked before."""
         with self._lock:
             if self._marks:
                 return False
@@ -167,7 +167,7 @@ class DeflatedMember(Member):
                     self._marks.append(after.copy())
 
     def _blocks(self, mark: _ResumePoint) -> Iterator[tuple[bytes, _ResumePoint]]:
-        """Each block from the mark on, and the place after it. They use up the mark's state."""
+        """Yield each block from the mark on, and the place after it. This uses up the mark's state."""
         position, consumed, state = mark.position, mark.consumed, mark.state
         while not state.eof:
             packed = self._file.read(self._start + consumed, min(BLOCK >> 4, self._info.compress_size - consumed))

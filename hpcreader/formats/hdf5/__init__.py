@@ -1,4 +1,4 @@
-"""HDF5 and netCDF4 files."""
+"""This package reads HDF5 files, among which are netCDF4 and MATLAB 7.3 files."""
 
 from hpcreader.formats.hdf5.source import Hdf5Source
 

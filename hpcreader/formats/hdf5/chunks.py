@@ -1,4 +1,4 @@
-"""Plain and gzip chunks, fetched and decoded outside h5py's lock so that threads help."""
+"""Plain and gzip chunks are fetched and decoded outside h5py's lock, so that threads help."""
 
 import itertools
 import math
@@ -71,7 +71,7 @@ class ChunkedArray(StoredArray):
         self._library.check_unchanged()
 
     def _tiles(self) -> list[tuple[tuple[slice, ...], tuple[slice, ...]]]:
-        """For each chunk across a row: its place in the row, and the part of it that is within the array."""
+        """For each chunk across a row, return its place in the row and the part of it that is within the array."""
         axes = [
             [(slice(start, start + size), slice(0, min(size, length - start))) for start in range(0, length, size)]
             for length, size in zip(self.shape[1:], self._chunks[1:], strict=True)
@@ -109,7 +109,7 @@ class ChunkedArray(StoredArray):
         return None if skipped else stored
 
     def _places(self, wanted: int) -> np.ndarray | None:
-        """The map, once enough chunks have been wanted to pay for it: a rank may need little of a large file."""
+        """Return the map once enough chunks have been wanted to pay for it: a rank may need little of a large file."""
         with self._lock:
             self._credit += wanted * MAP_PAYS
             if self._mappable and self._credit >= self._count:
@@ -137,7 +137,7 @@ class ChunkedArray(StoredArray):
 
 
 def _unshuffle(planes: np.ndarray) -> np.ndarray:
-    """From the first byte of every value, then the second and so on, back to whole values."""
+    """Rebuild whole values from the first byte of every value, then the second, and so on."""
     if len(planes) not in (1, 2, 4, 8) or not np.little_endian:
         return planes.T.copy()
     while len(planes) > 1:  # shifts run in vector registers, and a strided copy does not

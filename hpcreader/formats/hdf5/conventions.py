@@ -43,7 +43,7 @@ class Conventions:
 
     @property
     def is_plain(self) -> bool:
-        """Whether HDF5 alone gives the dataset's meaning."""
+        """Tell whether HDF5 alone gives the dataset's meaning."""
         return not self._names and not self._is_netcdf
 
     @property
@@ -124,7 +124,7 @@ class Conventions:
         return None
 
     def _name_of(self, scale: h5d.DatasetID) -> str:
-        """HDF5 would search the whole file for it."""
+        """Look for the dimension's name where it can be. HDF5 would search the whole file."""
         address = h5o.get_info(scale).addr
         for group in self._groups_in_scope():
             if name := _names_by_address(group).get(address):

@@ -1,4 +1,4 @@
-"""The samples of one file, where a sample is a group."""
+"""Reads the samples of one file, where a sample is a group."""
 
 import math
 from collections import defaultdict
@@ -31,7 +31,7 @@ SMALL_BYTES = 256 << 10
 
 @dataclass(frozen=True)
 class _FirstDataset:
-    """A dataset as the first sample has it. Most of the others will have it alike."""
+    """Describes a dataset as the first sample has it. Most of the others will have it alike."""
 
     array: StoredArray
     input: StoredField
@@ -40,7 +40,7 @@ class _FirstDataset:
 
 @dataclass(frozen=True)
 class _Loaded:
-    """One dataset of several samples."""
+    """Holds the values of one dataset for several samples."""
 
     model: StoredField
     values: np.ndarray
@@ -99,7 +99,7 @@ class GroupSamples:
         self.file.check_unchanged()
 
     def _addresses(self, group: str) -> list[int]:
-        """Where each dataset's header is in this file, or -1 if only HDF5 can tell."""
+        """Return where each dataset's header is in this file, or -1 if only HDF5 can tell."""
         handle, top = self.file.handle(), encode(group) + b"/"
         addresses = [-1] * len(self._models)
         for parent in self._names.keys() | self._listed.keys():
@@ -164,7 +164,7 @@ class GroupSamples:
     def _steps(
         self, name: str, loaded: dict[str, _Loaded], batch: list[str]
     ) -> Iterator[tuple[Converter, Values, int]]:
-        """A field's converter, input and first sample, for each run of usual samples and for each unusual one."""
+        """Yield a field's converter, input and first sample, for each run of usual samples and each unusual one."""
         used = {path: loaded[path] for path in self._recipes[name].arrays}
         unlike = {sample for dataset in used.values() for sample in dataset.unlike}
         converters: dict[tuple[StoredField, ...], Converter] = {}

@@ -1,4 +1,4 @@
-"""Which groups of a file are its samples, and in what order."""
+"""Finds which groups of a file are its samples, and in what order."""
 
 from collections.abc import Mapping
 
@@ -58,7 +58,7 @@ def _groups_at(tree: Hdf5Tree, depth: int) -> list[str]:
 
 
 def _depth_of_fields(tree: Hdf5Tree, specs: Mapping[str, FieldSpec] | None) -> int | None:
-    """How deep the groups are that have the first field."""
+    """Return how deep the groups are that have the first field."""
     if not specs:
         return None
     name, spec = next(iter(specs.items()))
@@ -75,7 +75,7 @@ def _depth_of_fields(tree: Hdf5Tree, specs: Mapping[str, FieldSpec] | None) -> i
 
 
 def _depth_of(tree: Hdf5Tree, count: int) -> int:
-    """The first depth with this many groups, or else 1."""
+    """Return the first depth with this many groups, or else 1."""
     for depth in range(1, MAX_DEPTH):
         found = len(_groups_at(tree, depth))
         if found == count:

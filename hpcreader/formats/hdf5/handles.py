@@ -1,4 +1,4 @@
-"""HDF5's own handles, kept apart from those of the user's script."""
+"""Opens files in HDF5, and keeps the handles apart from those of the user's script."""
 
 import os
 from collections.abc import Iterator
@@ -104,7 +104,7 @@ class Hdf5File(DataFile):
                     h5i.dec_ref(leftover)
 
     def handle(self) -> h5f.FileID:
-        """It closes by itself when the last reference goes."""
+        """Return the file's handle, which closes by itself when the last reference goes."""
         try:
             return handles.get(self, self._open)
         except OSError as error:
@@ -135,7 +135,7 @@ def _flush(path: str) -> bool:
 
 
 def _writers(path: str) -> list[h5f.FileID]:
-    """The handles through which this process is writing the file."""
+    """Return the handles through which this process is writing the file."""
     with H5PY_LOCK:
         if h5f.get_obj_count(types=h5f.OBJ_FILE) <= len(handles):
             return []

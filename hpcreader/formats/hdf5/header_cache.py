@@ -1,4 +1,4 @@
-"""Small datasets read without HDF5, which takes many times longer to open one than to read it.
+"""Small datasets are read without HDF5, which takes many times longer to open one than to read it.
 
 A dataset's header holds its type, shape, layout and attributes. If one is byte for byte that of a dataset that HDF5
 has described, apart from its times, its remarks and where its data is, the description holds for both.
@@ -19,36 +19,36 @@ from hpcreader.formats.hdf5.object_headers import read_header
 
 @dataclass(frozen=True)
 class HeaderPattern:
-    """What the headers of a dataset's twins in the same file look like."""
+    """Recognises the datasets in a file whose headers match that of one known dataset."""
 
     file: Hdf5File
     base: int  # the user block's size, which addresses leave out
     header: np.ndarray
-    fixed: np.ndarray  # 255 for each byte that a twin shares, else 0
+    fixed: np.ndarray  # 255 for each byte that a match shares, else 0
     place: int  # in the header, of the data's address or of compact data itself
     compact: bool
 
     def read(self, addresses: np.ndarray, out: np.ndarray) -> np.ndarray:
-        """Fill `out[i]` if the object at `addresses[i]` is a twin, and say which are. -1 stands for no object."""
+        """Fill `out[i]` if the object at `addresses[i]` matches, and say which do. -1 stands for no object."""
         size = out[:1].nbytes
-        twins = np.flatnonzero((addresses >= 0) & (addresses + self.base + len(self.header) <= self.file.size))
-        headers = np.empty((len(twins), len(self.header)), np.uint8)
-        self.file.gather(addresses[twins] + self.base, headers)
+        matches = np.flatnonzero((addresses >= 0) & (addresses + self.base + len(self.header) <= self.file.size))
+        headers = np.empty((len(matches), len(self.header)), np.uint8)
+        self.file.gather(addresses[matches] + self.base, headers)
         same = ~((headers ^ self.header) & self.fixed).any(axis=1)
-        twins, found = twins[same], headers[same, self.place : self.place + (size if self.compact else 8)]
+        matches, found = matches[same], headers[same, self.place : self.place + (size if self.compact else 8)]
         if not self.compact:
             offsets = found.view("<i8")[:, 0]
             written = (offsets > 0) & (offsets <= self.file.size - self.base - size)
-            twins, found = twins[written], np.empty((np.count_nonzero(written), size), np.uint8)
+            matches, found = matches[written], np.empty((np.count_nonzero(written), size), np.uint8)
             self.file.gather(offsets[written] + self.base, found)
-        np.frombuffer(out, np.uint8).reshape(len(out), size)[twins] = found
+        np.frombuffer(out, np.uint8).reshape(len(out), size)[matches] = found
         done = np.zeros(len(out), bool)
-        done[twins] = True
+        done[matches] = True
         return done
 
 
 def pattern_of(file: Hdf5File, dataset: h5d.DatasetID, array: StoredArray) -> HeaderPattern | None:
-    """None unless the dataset is contiguous or compact, with a header of a known form."""
+    """Return None unless the dataset is contiguous or compact, with a header of a known form."""
     handle, size = file.handle(), array.dtype.itemsize * math.prod(array.shape)
     creation = handle.get_create_plist()
     if file.is_unclosed:  # then each dataset must be checked for unwritten parts

@@ -16,7 +16,7 @@ from hpcreader.formats.hdf5.virtual import VirtualArray
 
 
 def open_array(file: Hdf5File, holder: Hdf5File, path: str, dataset: h5d.DatasetID) -> StoredArray:
-    """`path` leads from `file` to the dataset, which is in `holder`."""
+    """Choose the quickest sure way to read a dataset. `path` leads from `file` to it, and `holder` has it."""
     shape = dataset.shape
     if shape is None:
         raise DataError(f'"{path}" has no shape and no values: leave it out of "fields"')

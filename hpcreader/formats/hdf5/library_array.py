@@ -1,4 +1,4 @@
-"""Datasets that HDF5 itself reads: every layout, filter and type."""
+"""HDF5 itself reads these datasets, which may have any layout, filter and type."""
 
 import copy
 import math
@@ -128,7 +128,7 @@ def _place_of(dataset: h5d.DatasetID) -> tuple[str, int]:
 
 
 def _filters(creation: h5p.PropDCID, path: str) -> tuple[int, ...]:
-    """The dataset's filters, with the plugins loaded if it needs one."""
+    """Return the dataset's filters, with the plugins loaded if it needs one."""
     filters = [creation.get_filter(index) for index in range(creation.get_nfilters())]
     for code, _, _, name in filters:
         if not h5z.filter_avail(code):

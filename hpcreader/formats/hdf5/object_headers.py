@@ -1,4 +1,4 @@
-"""An object's header as the file has it, and which of its bytes bear on what is read."""
+"""Reads an object's header as the file has it, and finds which of its bytes bear on what is read."""
 
 import struct
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class ObjectHeader:
 
 
 def read_header(file: Hdf5File, address: int) -> ObjectHeader | None:
-    """None unless it has a known form."""
+    """Return None unless the header has a known form."""
     prefix = bytes(file.read(address, min(40, file.size - address)))
     if prefix.startswith(b"OHDR\x02"):
         flags = prefix[5]
@@ -58,7 +58,7 @@ def read_header(file: Hdf5File, address: int) -> ObjectHeader | None:
 
 
 def _telling_bytes(attribute: bytes) -> int:
-    """How much of an attribute's message a twin must share: only up to its name, unless it changes the values."""
+    """Return how much of an attribute's message must match: only up to its name, unless it bears on the values."""
     start = {1: 8, 2: 8, 3: 9}.get(attribute[0])  # by version
     if start is None:
         return len(attribute)

@@ -1,4 +1,4 @@
-"""Rows, files or groups of HDF5 files as samples."""
+"""The `hdf5` reader takes rows, whole files or groups as samples."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A group's datasets by path, each with the quickest way to read it that is sure to be right."""
+"""Shows a group's datasets by path, under the names that netCDF gives them."""
 
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from hpcreader.formats.hdf5.layouts import open_array
 
 
 class _Object(NamedTuple):
-    """A group, dataset or type that is open."""
+    """Holds a group, dataset or type open."""
 
     id: Any
     holder: Hdf5File
@@ -23,7 +23,7 @@ class _Object(NamedTuple):
 
 
 class Hdf5Tree(Tree):
-    """It holds the file open, so it is not kept."""
+    """A tree holds its file open, so it is not kept."""
 
     noun = "dataset"
 
@@ -66,7 +66,7 @@ class Hdf5Tree(Tree):
         return _Object(found, holder, path, Conventions(found) if isinstance(found, h5d.DatasetID) else None)
 
     def names(self, path: str) -> list[str] | None:
-        """A group's links, in the order of their making if the file tracks it, else by name."""
+        """Return a group's links, in the order of their making if the file tracks it, else by name."""
         group = self.open(path)
         if not isinstance(group, h5g.GroupID):
             return None

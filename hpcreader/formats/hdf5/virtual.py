@@ -1,4 +1,4 @@
-"""Virtual datasets. HDF5 gives fill values for a source that it fails to open, so each is opened here first."""
+"""HDF5 gives fill values for a virtual dataset's source that it fails to open, so each is opened here first."""
 
 import math
 import os
@@ -23,12 +23,13 @@ Box = tuple[tuple[int, ...], tuple[int, ...]]  # the first corner, and just beyo
 
 @dataclass
 class _Mapping:
-    """One source's part in the dataset."""
+    """Describes one source's part in the dataset."""
 
     file_name: str
     path: str
     rows: range  # those that it touches
-    size: int = 0  # the values that it gives; 0 if that grows with the source
+    size: int  # the values that it gives; 0 if that grows with the source
+    reach: tuple[int, ...]  # the least shape that the source must have; () if all of it is taken
     taken: Box | None = None  # from the source, if that is one box; ((), ()) for all of it
     array: StoredArray | None = None  # the source, once it is known to line up row for row
     tried: bool = False
@@ -52,7 +53,7 @@ class VirtualArray(StoredArray):
         self.weight *= 1 + 3 * len(self._mappings)
 
     def _find(self, name: str) -> str:
-        """The source file, looked for where HDF5 looks."""
+        """Look for the source file where HDF5 looks."""
         own = self._library.holder.path
         if name == ".":
             return own
@@ -86,7 +87,7 @@ class VirtualArray(StoredArray):
             array.read_all(out.reshape(array.shape))
 
     def _lined_up(self, mapping: _Mapping) -> StoredArray | None:
-        """The source, if its rows are our rows or all of it is one row."""
+        """Return the source, if its rows are our rows or all of it is one row."""
         whole_rows = mapping.size * self.dtype.itemsize == len(mapping.rows) * self.row_bytes
         if not mapping.tried and whole_rows and mapping.taken and self._library.extent == self.shape:
             library, dataset, array = self._open(mapping)
@@ -136,10 +137,10 @@ class VirtualArray(StoredArray):
             array._depth = self._depth + 1
             if array._depth > MAX_NESTING:
                 raise DataError(f'the virtual dataset "{self._library.path}" is its own source')
-        high = mapping.taken[1] if mapping.taken else ()
+        high = mapping.reach
         if high and (len(high) != len(dataset.shape) or np.greater(high, dataset.shape).any()):
             raise DataError(f"{needs} to reach {high}, but its shape is {dataset.shape}")
-        if mapping.taken == ((), ()) and math.prod(dataset.shape) != mapping.size:
+        if not high and math.prod(dataset.shape) != mapping.size:
             raise DataError(f"{needs} to have {mapping.size} values, but its shape is {dataset.shape}")
         return library, dataset, array
 
@@ -152,15 +153,20 @@ def _mappings(dataset: h5d.DatasetID) -> list[_Mapping]:
         space = creation.get_virtual_vspace(index)
         if space.get_select_type() == h5s.SEL_NONE:
             continue
-        if (blocks := _unlimited_blocks(space, shape)) is not None:
-            patterned = any(_expand(name, 0) != _expand(name, 1) for name in names)
-            for block, rows in enumerate(blocks if patterned else [range(shape[0])]):
-                mappings.append(_Mapping(_expand(names[0], block), _expand(names[1], block), rows))
-            continue
-        low, high = space.get_select_bounds() if dataset.shape else ((0,), (0,))
-        rows = range(low[0], high[0] + 1)
-        taken = _box(creation.get_virtual_srcspace(index))
-        mappings.append(_Mapping(_expand(names[0], 0), _expand(names[1], 0), rows, space.get_select_npoints(), taken))
+        source = creation.get_virtual_srcspace(index)
+        if (axis := _unlimited_axis(space)) is None:
+            low, high = space.get_select_bounds() if dataset.shape else ((0,), (0,))
+            rows, size = range(low[0], high[0] + 1), space.get_select_npoints()
+            mappings.append(_Mapping(*_expand(names, 0), rows, size, _reach(source), _box(source)))
+        elif _expand(names, 0) == _expand(names, 1):
+            reach = _reach(source, _selected_below(space, axis, shape[axis]))
+            mappings.append(_Mapping(*_expand(names, 0), range(shape[0]), 0, reach))
+        else:  # each block has its own source, named by its number
+            start, stride, count, block = space.get_regular_hyperslab()
+            size = math.prod(block) * math.prod(count[:axis] + count[axis + 1 :])
+            for number, first in enumerate(range(start[axis], shape[axis], stride[axis])):
+                rows = range(shape[0]) if axis else range(first, first + block[0])
+                mappings.append(_Mapping(*_expand(names, number), rows, size, _reach(source)))
     return mappings
 
 
@@ -172,17 +178,37 @@ def _box(space: h5s.SpaceID) -> Box | None:
     return (low, high) if space.get_select_npoints() == np.subtract(high, low).prod() else None
 
 
-def _unlimited_blocks(space: h5s.SpaceID, shape: tuple[int, ...]) -> list[range] | None:
-    """The rows of each block of a selection that grows with its sources; None if it does not."""
+def _unlimited_axis(space: h5s.SpaceID) -> int | None:
+    """Return the axis along which a selection grows with its sources, if it does."""
     if space.get_select_type() != h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
         return None
-    start, stride, count, block = space.get_regular_hyperslab()
-    if h5s.UNLIMITED not in count:
-        return [] if h5s.UNLIMITED in block else None
-    axis = count.index(h5s.UNLIMITED)
-    firsts = range(start[axis], shape[axis], stride[axis])
-    return [range(shape[0]) if axis else range(first, first + block[0]) for first in firsts]
+    _, _, count, block = space.get_regular_hyperslab()
+    return next((axis for axis, pair in enumerate(zip(count, block, strict=True)) if h5s.UNLIMITED in pair), None)
 
 
-def _expand(name: str, block: int) -> str:
-    return "%".join(part.replace("%b", str(block)) for part in name.split("%%"))
+def _selected_below(space: h5s.SpaceID, axis: int, length: int) -> int:
+    """Count the places that a selection has along its unlimited axis, up to this length."""
+    start, stride, _, block = (each[axis] for each in space.get_regular_hyperslab())
+    if block == h5s.UNLIMITED:
+        return max(0, length - start)
+    blocks, rest = divmod(max(0, length - start), stride)
+    return blocks * block + min(rest, block)
+
+
+def _reach(space: h5s.SpaceID, places: int = 0) -> tuple[int, ...]:
+    """Return the least shape that holds a selection, with this many places along its unlimited axis if it has one."""
+    if space.get_select_type() == h5s.SEL_ALL:
+        return ()
+    if (unlimited := _unlimited_axis(space)) is None:
+        return tuple(place + 1 for place in space.get_select_bounds()[1])
+    reach = []
+    for axis, (start, stride, count, block) in enumerate(zip(*space.get_regular_hyperslab(), strict=True)):
+        selected = places if axis == unlimited else count * block
+        blocks, rest = divmod(selected - 1, block)
+        reach.append(start + blocks * stride + rest + 1 if selected else 0)
+    return tuple(reach)
+
+
+def _expand(names: tuple[str, str], block: int) -> tuple[str, str]:
+    file_name, path = ("%".join(part.replace("%b", str(block)) for part in name.split("%%")) for name in names)
+    return file_name, path
