@@ -122,5 +122,7 @@ def _check_bit_depths(name: str, types: frozenset[np.dtype], shape: tuple[int | 
 
 
 def _holds_ids(dtype: np.dtype, axes: int) -> bool:
-    """Tell the types of flags, tokens and masks, which pixels are not stored in."""
-    return dtype.kind == "b" or (dtype.kind in "iu" and dtype.itemsize >= (4 if axes == 1 else 8))
+    """Tell the types of flags, masks and tokens. Pixels that lie along one axis are uint8, uint16 or floats."""
+    if dtype.kind in "iu":
+        return dtype.itemsize == 8 or (axes == 1 and dtype not in PIXEL_TYPES)
+    return dtype.kind == "b"

@@ -134,6 +134,7 @@ def test_groups_of_mixed_depth_are_refused(tmp_path):
         ("u1 f4", (1,), "data"),
         ("f4 f8", (2, 2), "data"),
         ("u2 i4", (4,), "tokens"),
+        ("u1 i2", (4,), "data"),
         ("u1 i8", (2, 2), "mask"),
         ("u1 u2", (2, 2), "label"),
     ],
