@@ -1,4 +1,4 @@
-""".npy and .npz files, told apart by their content."""
+"""The `numpy` reader takes .npy and .npz files, and tells them apart by their content."""
 
 import io
 import math
@@ -10,31 +10,39 @@ from functools import lru_cache
 import numpy as np
 from numpy.lib import format as npy
 
+from hpcreader.config.model import Reader
 from hpcreader.core.errors import DataError
-from hpcreader.formats.arrays.files import Bytes, DataFile
-from hpcreader.formats.arrays.recipes import Tree
+from hpcreader.core.listing import Listing
+from hpcreader.formats.arrays.data_file import ByteSource, DataFile
 from hpcreader.formats.arrays.source import TreeSource
-from hpcreader.formats.arrays.stored import ColumnMajor, Contiguous, Stored
-from hpcreader.formats.arrays.zipped import open_member
+from hpcreader.formats.arrays.stored_arrays import ColumnMajor, Contiguous, StoredArray
+from hpcreader.formats.arrays.tree import Tree
+from hpcreader.formats.arrays.writers import check_no_local_writer
+from hpcreader.formats.arrays.zipped import Checked, open_member
 
 USUAL_HEADER = 256
 MAX_HEADER = 1 << 17
 
 
 class NumpySource(TreeSource):
+    def __init__(self, reader: Reader, listing: Listing) -> None:
+        super().__init__(reader, listing)
+        self._checked: Checked = set()
+
     def tree(self, entry: int) -> Tree:
-        return NumpyTree(DataFile(self.listing.path(entry)))
+        return NumpyTree(DataFile(self.listing.path(entry)), self._checked)
 
 
 class NumpyTree(Tree):
-    """An .npz file's keys, or an .npy file as the one array "data"."""
+    """Shows an .npz file's keys, or an .npy file as the one array "data"."""
 
     noun = "array"
 
-    def __init__(self, file: DataFile) -> None:
-        self._file = file
+    def __init__(self, file: DataFile, checked: Checked) -> None:
+        check_no_local_writer(file)  # a memory-mapped file has its full size from the start
+        self._file, self._checked = file, checked
         self._members: dict[str, zipfile.ZipInfo] = {}
-        self._arrays: dict[str, Stored] = {}
+        self._arrays: dict[str, StoredArray] = {}
         head = file.head(USUAL_HEADER)
         if head.startswith(npy.MAGIC_PREFIX):
             self._arrays["data"] = _array(file, head, "data")
@@ -53,9 +61,9 @@ class NumpyTree(Tree):
         keys = [key for key in self._members or self._arrays if not path or f"{key}/".startswith(f"{path}/")]
         return iter(keys or ([path] if path else []))
 
-    def array(self, path: str) -> Stored | None:
+    def array(self, path: str) -> StoredArray | None:
         if path not in self._arrays and path in self._members:
-            member = open_member(self._file, self._members[path])
+            member = open_member(self._file, self._members[path], self._checked)
             self._arrays[path] = _array(member, member.head(USUAL_HEADER), path)
         return self._arrays.get(path)
 
@@ -70,7 +78,7 @@ def _directory(file: DataFile) -> dict[str, zipfile.ZipInfo]:
     return {info.filename.removesuffix(".npy").strip("/"): info for info in members if info.filename.endswith(".npy")}
 
 
-def _array(source: Bytes, head: bytes, key: str) -> Stored:
+def _array(source: ByteSource, head: bytes, key: str) -> StoredArray:
     width = 2 if head[6:7] == b"\x01" else 4  # of the header's length
     offset = 8 + width + int.from_bytes(head[8 : 8 + width], "little")
     if offset > MAX_HEADER:

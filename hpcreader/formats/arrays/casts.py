@@ -1,4 +1,4 @@
-"""Changes of type that never wrap or overflow unnoticed."""
+"""These changes of type never wrap or overflow unnoticed."""
 
 import numpy as np
 
@@ -9,7 +9,7 @@ TENSOR_TYPES = {"b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4"
 
 
 def native(dtype: np.dtype) -> np.dtype:
-    """The same numbers in this machine's byte order, with no enum's names."""
+    """Return the same type in this machine's byte order, with no enum's names."""
     return np.dtype(dtype.str).newbyteorder("=")
 
 
@@ -20,6 +20,8 @@ def checked_cast(values: np.ndarray, dtype: np.dtype, name: str) -> np.ndarray:
         for value in (values.min(), values.max()):
             if not np.isfinite(value) or not limits.min <= int(value) <= limits.max:
                 raise DataError(f'field "{name}" has the value {value}, which {dtype} cannot hold')
+    if dtype.kind == "b" and values.dtype.kind == "f" and np.isnan(values).any():
+        raise DataError(f'field "{name}" has the value nan, which {dtype} cannot hold')
     try:
         with np.errstate(over="raise", invalid="ignore"):
             return values.astype(dtype, copy=False)

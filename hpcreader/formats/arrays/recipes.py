@@ -1,54 +1,21 @@
-"""Field specs matched to what a file has: which arrays make each field."""
+"""A recipe is a field spec matched to a file: it says which arrays make the field."""
 
 import fnmatch
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 
 from hpcreader.config.model import FieldSpec
 from hpcreader.core.errors import DataError, unknown
-from hpcreader.formats.arrays.packing import Packing
-from hpcreader.formats.arrays.stored import Stored
+from hpcreader.formats.arrays.tree import MAX_DEPTH, Tree, join
 
-MAX_DEPTH = 32  # deeper than this, links go round in a circle
 MAX_LISTED = 40  # names in a message
 AS_STORED = FieldSpec()
 
 
-class Tree(ABC):
-    """A file's arrays, by paths such as "a/b". The top is ""."""
-
-    noun: str  # what the format calls an array
-
-    @abstractmethod
-    def children(self, path: str) -> list[str] | None:
-        """The names in a group; None if this is no group."""
-
-    @abstractmethod
-    def array(self, path: str) -> Stored | None:
-        """None if this is no array."""
-
-    def is_empty(self) -> bool:
-        return not self.children("")
-
-    def packing(self, path: str) -> Packing | None:
-        return None
-
-    def walk(self, path: str = "") -> Iterator[str]:
-        """The paths of all that is not a group, at or below this one."""
-        if path.count("/") > MAX_DEPTH:
-            raise DataError(f'has groups nested more than {MAX_DEPTH} deep at "{path}": name the fields to read')
-        children = self.children(path)
-        if children is None:
-            yield path
-        for child in children or ():
-            yield from self.walk(join(path, child))
-
-
 @dataclass(frozen=True)
 class Recipe:
-    """One array or a member of it, or else parts to flatten and join; then the spec's steps."""
+    """Takes one array or a member of it, or else flattens and joins its parts. The spec's steps follow."""
 
     spec: FieldSpec
     array: str | None = None
@@ -73,19 +40,19 @@ class Recipe:
 Recipes = dict[str, Recipe]
 
 
-def join(path: str, name: str) -> str:
-    return f"{path}/{name}" if path else name
+def arrays_of(recipes: Recipes) -> list[str]:
+    return list(dict.fromkeys(path for recipe in recipes.values() for path in recipe.arrays))
 
 
 def wildcards(specs: Iterable[FieldSpec]) -> Iterator[str]:
-    """The "g" of each "g/*"."""
+    """Yield the "g" of each "g/*"."""
     for spec in specs:
         parent, _, name = _clean(spec.path or "").rpartition("/")
         yield from [parent] if name == "*" else wildcards(spec.pack)
 
 
 def listed_groups(specs: Mapping[str, FieldSpec] | None, tree: Tree) -> set[str]:
-    """The groups whose lists of children decide what the recipes are."""
+    """Return the groups whose lists of children decide what the recipes are."""
     groups, unseen = set(), [""] if specs is None else list(wildcards(specs.values()))
     while unseen:
         path = unseen.pop()
@@ -116,7 +83,7 @@ def find_recipes(specs: Mapping[str, FieldSpec] | None, tree: Tree) -> Recipes:
 
 
 def in_order_of(first: Recipes, recipes: Recipes) -> Recipes:
-    """The first sample's recipes, if these differ at most in order: a place in a pack must mean one thing."""
+    """Return the first sample's recipes, as a place in a pack must mean one thing. Only the order may differ."""
     for name, recipe in recipes.items():
         odd = {leaf.path for leaf in recipe.leaves()} ^ {leaf.path for leaf in first[name].leaves()}
         if odd:
@@ -146,7 +113,7 @@ def _recipe(spec: FieldSpec, name: str, tree: Tree) -> Recipe:
 
 
 def _children(path: str, tree: Tree) -> list[str]:
-    """A group's names or a compound's."""
+    """Return the names in a group or in a compound."""
     children = tree.children(path)
     return _members(*_locate(path, tree), tree) if children is None else children
 
@@ -173,7 +140,7 @@ def _members(array: str, members: tuple[str, ...], tree: Tree) -> list[str]:
 
 
 def _locate(path: str, tree: Tree) -> tuple[str, tuple[str, ...]]:
-    """The array that a path leads to, and the compound members that follow."""
+    """Return the array that a path leads to, and the compound members that follow."""
     names = path.split("/")
     for count in range(len(names), 0, -1):
         array, members = "/".join(names[:count]), tuple(names[count:])

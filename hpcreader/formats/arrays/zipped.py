@@ -1,4 +1,4 @@
-"""Members of a zip archive, read by position."""
+"""Members of a zip archive are read by position."""
 
 import struct
 import threading
@@ -14,7 +14,7 @@ import numpy as np
 from isal import isal_zlib
 
 from hpcreader.core.errors import DamagedSample, DataError
-from hpcreader.formats.arrays.files import Bytes, DataFile, bytes_of
+from hpcreader.formats.arrays.data_file import ByteSource, DataFile, bytes_of
 
 AT_ONCE = 32 << 20  # a member up to this size is inflated like one chunk
 BLOCK = 1 << 20
@@ -22,8 +22,15 @@ MAX_MARKS = 512
 MARK_BYTES = 48 << 10  # zlib's state and window
 LOCAL_HEADER = struct.Struct("<4s22xHH")
 
+#: These stored members, by file and place, are sound. They outlast their layouts, as checking again costs too much.
+Checked = set[tuple[str, int]]
 
-class Member(Bytes):
+
+class Member(ByteSource):
+    """No part of a member is given out before the checksum of all of it is found right."""
+
+    is_checked_whole = True
+
     def __init__(self, file: DataFile, info: zipfile.ZipInfo) -> None:
         magic, name_length, extra_length = LOCAL_HEADER.unpack(file.read(info.header_offset, LOCAL_HEADER.size))
         self._start = info.header_offset + LOCAL_HEADER.size + name_length + extra_length
@@ -46,30 +53,48 @@ class Member(Bytes):
 
 
 class StoredMember(Member):
-    """Its checksum is checked whenever one read runs from the start of the data to its end."""
+    def __init__(self, file: DataFile, info: zipfile.ZipInfo, checked: Checked) -> None:
+        super().__init__(file, info)
+        self._checked, self._key = checked, (file.path, info.header_offset)
+        self._is_sound = self._key in checked
+        self._lock = threading.Lock()
 
     def head(self, size: int) -> bytes:
         return bytes(self._file.read(self._start, min(size, self.size)))
 
     def gather(self, offsets: np.ndarray, out: np.ndarray) -> None:
-        if self._damage:
-            raise self._damaged(self._damage)
         self._file.gather(offsets + self._start, out)
-        first = offsets.item(0)
-        if first + out.nbytes == self.size and first <= min(out.nbytes + 256, BLOCK):
-            self._check_sum(deflate.crc32(bytes_of(out), deflate.crc32(self.head(first))), self.size)
+        with self._lock:
+            if self._damage:
+                raise self._damaged(self._damage)
+            if not self._is_sound and out.nbytes:
+                start, unbroken = offsets.item(0), bool((np.diff(offsets) == out.nbytes // len(out)).all())
+                self._check(start, bytes_of(out) if unbroken else b"")
+
+    def _check(self, start: int, known: memoryview | bytes) -> None:
+        """Read what lies around the bytes that are known already."""
+        crc = deflate.crc32(known, self._crc(0, start, 0))
+        self._check_sum(self._crc(start + len(known), self.size, crc), self.size)
+        self._is_sound = True
+        if self.size > BLOCK:
+            self._checked.add(self._key)
+
+    def _crc(self, start: int, stop: int, crc: int) -> int:
+        for offset in range(start, stop, BLOCK):
+            crc = deflate.crc32(self._file.read(self._start + offset, min(BLOCK, stop - offset)), crc)
+        return crc
 
 
 @dataclass(frozen=True)
-class _Mark:
-    """A place from which inflating can go on."""
+class _ResumePoint:
+    """Inflating can go on from this place."""
 
     position: int
     consumed: int
     state: Any
 
-    def copy(self) -> "_Mark":
-        return _Mark(self.position, self.consumed, self.state.copy())
+    def copy(self) -> "_ResumePoint":
+        return _ResumePoint(self.position, self.consumed, self.state.copy())
 
 
 class DeflatedMember(Member):
@@ -80,7 +105,7 @@ class DeflatedMember(Member):
 
     def __init__(self, file: DataFile, info: zipfile.ZipInfo) -> None:
         super().__init__(file, info)
-        self._marks: list[_Mark] = []
+        self._marks: list[_ResumePoint] = []
         self._lock = threading.Lock()
         self.spacing = self.size if self.size <= AT_ONCE else max(BLOCK, self.size // MAX_MARKS)
         self.weight = 0 if self.size <= AT_ONCE else self.size // self.spacing * MARK_BYTES
@@ -113,16 +138,16 @@ class DeflatedMember(Member):
         return data
 
     def _first_pass(self, offsets: np.ndarray, target: np.ndarray) -> bool:
-        """Make it, serving this read on the way, unless it has been made."""
+        """Check the whole member and serve this read on the way. Return False if it was checked before."""
         with self._lock:
             if self._marks:
                 return False
             crc = size = 0
-            for block, after in self._blocks(_Mark(0, 0, isal_zlib.decompressobj(-zlib.MAX_WBITS))):
+            for block, after in self._blocks(_ResumePoint(0, 0, isal_zlib.decompressobj(-zlib.MAX_WBITS))):
                 _copy(size, block, offsets, target)
                 crc, size = deflate.crc32(block, crc), after.position
             self._check_sum(crc, size)
-            self._marks = [_Mark(0, 0, zlib.decompressobj(-zlib.MAX_WBITS))]
+            self._marks = [_ResumePoint(0, 0, zlib.decompressobj(-zlib.MAX_WBITS))]
             return True
 
     def _from_marks(self, offsets: np.ndarray, target: np.ndarray) -> None:
@@ -141,8 +166,8 @@ class DeflatedMember(Member):
                 if position >= self._marks[-1].position + self.spacing:
                     self._marks.append(after.copy())
 
-    def _blocks(self, mark: _Mark) -> Iterator[tuple[bytes, _Mark]]:
-        """Each block from the mark on, and the place after it. They use up the mark's state."""
+    def _blocks(self, mark: _ResumePoint) -> Iterator[tuple[bytes, _ResumePoint]]:
+        """Yield each block from the mark on, and the place after it. This uses up the mark's state."""
         position, consumed, state = mark.position, mark.consumed, mark.state
         while not state.eof:
             packed = self._file.read(self._start + consumed, min(BLOCK >> 4, self._info.compress_size - consumed))
@@ -152,7 +177,7 @@ class DeflatedMember(Member):
             position += len(block)
             consumed += len(packed) - len(state.unconsumed_tail)
             if block:
-                yield block, _Mark(position, consumed, state)
+                yield block, _ResumePoint(position, consumed, state)
 
 
 def _copy(position: int, block: bytes | bytearray, offsets: np.ndarray, target: np.ndarray) -> None:
@@ -168,10 +193,7 @@ def _copy(position: int, block: bytes | bytearray, offsets: np.ndarray, target: 
         target[row, low - offset : high - offset] = data[low - position : high - position]
 
 
-def open_member(file: DataFile, info: zipfile.ZipInfo) -> Member:
-    kinds: dict[int, type[StoredMember | DeflatedMember]]
-    kinds = {zipfile.ZIP_STORED: StoredMember, zipfile.ZIP_DEFLATED: DeflatedMember}
-    kind = kinds.get(info.compress_type)
-    if kind is None or info.flag_bits & 1:
+def open_member(file: DataFile, info: zipfile.ZipInfo, checked: Checked) -> Member:
+    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or info.flag_bits & 1:
         raise DataError(f'"{info.filename}" is encrypted, or compressed otherwise than by numpy.savez_compressed')
-    return kind(file, info)
+    return StoredMember(file, info, checked) if info.compress_type == zipfile.ZIP_STORED else DeflatedMember(file, info)

@@ -1,4 +1,4 @@
-"""Plain and gzip chunks, fetched and decoded outside h5py's lock so that threads help."""
+"""Plain and gzip chunks are fetched and decoded outside h5py's lock, so that threads help."""
 
 import itertools
 import math
@@ -10,9 +10,9 @@ import deflate
 import numpy as np
 from h5py import h5d, h5z
 
-from hpcreader.formats.arrays.files import runs
-from hpcreader.formats.arrays.stored import Stored, pieces
-from hpcreader.formats.hdf5.library import LibraryArray
+from hpcreader.formats.arrays.data_file import runs
+from hpcreader.formats.arrays.stored_arrays import StoredArray, pieces
+from hpcreader.formats.hdf5.library_array import LibraryArray
 
 GZIP, SHUFFLED_GZIP = (h5z.FILTER_DEFLATE,), (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE)
 MAX_MAPPED = 1 << 20  # chunks
@@ -20,7 +20,7 @@ FREE_TO_MAP = 1 << 10  # so few chunks are mapped at the first read
 MAP_PAYS = 8  # mapping this many chunks costs about what the map saves on one
 
 
-class ChunkedArray(Stored):
+class ChunkedArray(StoredArray):
     """A chunk that is unwritten, stored unusually or damaged is left to HDF5, which knows what to make of it."""
 
     def __init__(self, library: LibraryArray) -> None:
@@ -71,7 +71,7 @@ class ChunkedArray(Stored):
         self._library.check_unchanged()
 
     def _tiles(self) -> list[tuple[tuple[slice, ...], tuple[slice, ...]]]:
-        """For each chunk across a row: its place in the row, and the part of it that is within the array."""
+        """For each chunk across a row, return its place in the row and the part of it that is within the array."""
         axes = [
             [(slice(start, start + size), slice(0, min(size, length - start))) for start in range(0, length, size)]
             for length, size in zip(self.shape[1:], self._chunks[1:], strict=True)
@@ -109,7 +109,7 @@ class ChunkedArray(Stored):
         return None if skipped else stored
 
     def _places(self, wanted: int) -> np.ndarray | None:
-        """The map, once enough chunks have been wanted to pay for it: a rank may need little of a large file."""
+        """Return the map once enough chunks have been wanted to pay for it: a rank may need little of a large file."""
         with self._lock:
             self._credit += wanted * MAP_PAYS
             if self._mappable and self._credit >= self._count:
@@ -119,8 +119,8 @@ class ChunkedArray(Stored):
     def _make_map(self) -> np.ndarray | None:
         dataset = self._library.open()
         unlimited = [limit >= 1 << 63 for limit in dataset.get_space().get_simple_extent_dims(True)]
-        if not hasattr(dataset, "chunk_iter") or (sum(unlimited) == 1 and not unlimited[0]):
-            return None  # HDF5 can give the second kind's coordinates with the axes swapped
+        if sum(unlimited) == 1 and not unlimited[0]:
+            return None  # HDF5 can give such a dataset's chunk coordinates with the axes swapped
         found = array("q")
         dataset.chunk_iter(lambda c: found.extend((c.byte_offset, c.size, c.filter_mask, *c.chunk_offset)))
         table = np.frombuffer(found, np.int64).reshape(-1, 3 + len(self.shape))
@@ -133,17 +133,11 @@ class ChunkedArray(Stored):
         places = np.zeros((self._count, 2), np.int64)
         numbers = np.ravel_multi_index(tuple((corners // self._chunks).T), self._grid)
         places[numbers] = table[:, :2]
-        # Some versions of HDF5 leave a user block out of the addresses.
-        smallest = int(numbers[table[:, 1].argmin()])
-        return (
-            places
-            if bytes(self._fetch(places, smallest) or b"") == bytes(self._ask(dataset, smallest) or b"")
-            else None
-        )
+        return places
 
 
 def _unshuffle(planes: np.ndarray) -> np.ndarray:
-    """From the first byte of every value, then the second and so on, back to whole values."""
+    """Rebuild whole values from the first byte of every value, then the second, and so on."""
     if len(planes) not in (1, 2, 4, 8) or not np.little_endian:
         return planes.T.copy()
     while len(planes) > 1:  # shifts run in vector registers, and a strided copy does not

@@ -1,12 +1,12 @@
-"""An object's header as the file has it, and which of its bytes bear on what is read."""
+"""Reads an object's header as the file has it, and finds which of its bytes bear on what is read."""
 
 import struct
 from dataclasses import dataclass
 
 import numpy as np
 
-from hpcreader.formats.hdf5.files import Hdf5File, decode
-from hpcreader.formats.hdf5.netcdf import ATTRIBUTES
+from hpcreader.formats.hdf5.conventions import ATTRIBUTES
+from hpcreader.formats.hdf5.handles import Hdf5File, decode
 
 # From the HDF5 file format specification: message types, a message's flag, and a version 2 header's flags.
 NIL, LAYOUT, ATTRIBUTE, MODIFIED = 0x00, 0x08, 0x0C, 0x12
@@ -16,14 +16,14 @@ MAX_HEADER = 1 << 17
 
 
 @dataclass(frozen=True)
-class Header:
+class ObjectHeader:
     data: bytes  # its first block
     fixed: np.ndarray  # 0 for each byte of its times, its remarks and its checksum, else 255
     layout: int | None  # where a dataset's layout message is
 
 
-def read_header(file: Hdf5File, address: int) -> Header | None:
-    """None unless it has a known form."""
+def read_header(file: Hdf5File, address: int) -> ObjectHeader | None:
+    """Return None unless the header has a known form."""
     prefix = bytes(file.read(address, min(40, file.size - address)))
     if prefix.startswith(b"OHDR\x02"):
         flags = prefix[5]
@@ -54,11 +54,11 @@ def read_header(file: Hdf5File, address: int) -> Header | None:
         elif kind == LAYOUT:
             layout = start
         start += size
-    return Header(header, fixed, layout)
+    return ObjectHeader(header, fixed, layout)
 
 
 def _telling_bytes(attribute: bytes) -> int:
-    """How much of an attribute's message a twin must share: only up to its name, unless it changes the values."""
+    """Return how much of an attribute's message must match: only up to its name, unless it bears on the values."""
     start = {1: 8, 2: 8, 3: 9}.get(attribute[0])  # by version
     if start is None:
         return len(attribute)

@@ -1,4 +1,4 @@
-"""Bytes by position, through a bounded number of descriptors."""
+"""Files are read by position, through a bounded number of descriptors."""
 
 import os
 import resource
@@ -10,40 +10,42 @@ from itertools import pairwise
 import numpy as np
 
 from hpcreader.core.errors import DataError
-from hpcreader.formats.arrays.lru import Lru
+from hpcreader.core.stamps import Stamp
+from hpcreader.formats.arrays.lru_cache import LruCache
 
 TRIAL_READS, CACHED_READ = 16, 8e-6  # seconds, at most, for a small read from the page cache
-SCRATCH = 8 << 20  # bytes handled at a time
-GAP = 8 << 10  # reading this many unwanted bytes costs about as much as another call
-FEW = 24  # so few reads are quicker made than planned
+SCRATCH_BYTES = 8 << 20  # bytes handled at a time
+GAP_BYTES = 8 << 10  # reading this many unwanted bytes costs about as much as another call
+FEW_READS = 24  # so few reads are quicker made than planned
 
 
 def descriptor_share(divisor: int, most: int) -> int:
-    """A part of `ulimit -n`. The rest is for MPI and the user."""
+    """Return a part of `ulimit -n`. The rest is for MPI and the user."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return most if limit == resource.RLIM_INFINITY else min(most, limit // divisor)
 
 
 def runs(breaks: np.ndarray) -> Iterator[tuple[int, int]]:
-    """The (start, stop) of each run of items, where `breaks[i]` parts item i from the next."""
+    """Yield the (start, stop) of each run of items, where `breaks[i]` parts item i from the next."""
     return pairwise([0, *(breaks.nonzero()[0] + 1).tolist(), len(breaks) + 1])
 
 
 def bytes_of(array: np.ndarray) -> memoryview:
-    """The memory of a C-contiguous array."""
+    """Return the memory of a C-contiguous array."""
     return np.frombuffer(array, np.uint8).data
 
 
-class Bytes(ABC):
-    """A file, or a member of an archive."""
+class ByteSource(ABC):
+    """Gives the bytes of a file, or of a member of an archive."""
 
     size: int
     spacing = 1  # reading one byte costs as much as reading this many
+    is_checked_whole = False  # its first read, however short, goes through all of it for a checksum
     weight = 0  # about the most memory that it will keep
 
     @abstractmethod
     def head(self, size: int) -> bytes:
-        """Up to this many of the first bytes."""
+        """Return up to this many of the first bytes."""
 
     @abstractmethod
     def gather(self, offsets: np.ndarray, out: np.ndarray) -> None:
@@ -51,49 +53,49 @@ class Bytes(ABC):
 
 
 class _Descriptor:
-    """Closed when neither the pool nor a reading thread holds it."""
+    """A descriptor closes when neither the pool nor a reading thread holds it."""
 
     _close = os.close  # still there while the interpreter shuts down
+    number = -1
 
-    def __init__(self, number: int) -> None:
-        self.number = number
+    def __init__(self, path: str) -> None:
+        self.number = os.open(path, os.O_RDONLY)
 
     def __del__(self) -> None:
-        type(self)._close(self.number)
+        if self.number >= 0:
+            type(self)._close(self.number)
 
 
 #: One pool for all roles, as the limit is the process's.
-descriptors: Lru[_Descriptor] = Lru(lambda: descriptor_share(4, most=8192))
+descriptors: LruCache[_Descriptor] = LruCache(lambda: descriptor_share(4, most=8192))
 
 
-class DataFile(Bytes):
-    """One version of a file. What was learnt of its layout holds only while its size and time stay the same."""
+class DataFile(ByteSource):
+    """Reads one version of a file. What was learnt of its layout holds only while its stamp stays the same."""
 
     def __init__(self, path: str) -> None:
         self.path = path
-        descriptor = self.descriptor()
+        descriptor = descriptors.get(self, lambda: _Descriptor(path))
         status = os.fstat(descriptor.number)
-        self.identity = status.st_dev, status.st_ino
-        self.size = status.st_size
-        self.stamp = status.st_size, status.st_mtime_ns
+        self.device, self.size, self.stamp = status.st_dev, status.st_size, Stamp.of(status)
 
     def descriptor(self) -> _Descriptor:
-        return descriptors.get(self, lambda: _Descriptor(os.open(self.path, os.O_RDONLY)))
+        return descriptors.get(self, self._reopen)
 
-    def check_unchanged(self, descriptor: _Descriptor | None = None) -> None:
-        """Called after reading, it vouches for what was read."""
-        descriptor = descriptor or self.descriptor()
-        status = os.fstat(descriptor.number)
-        if status.st_size < self.size:
-            raise DataError(f"{self.path} was truncated from {self.size} to {status.st_size} bytes while in use")
-        if (status.st_size, status.st_mtime_ns) != self.stamp:
-            raise DataError(f"{self.path} was changed while in use")
+    def _reopen(self) -> _Descriptor:
+        try:
+            return _Descriptor(self.path)
+        finally:
+            self.check_unchanged()
+
+    def check_unchanged(self) -> None:
+        self.stamp.check(self.path)
 
     def head(self, size: int) -> bytes:
         return bytes(self.read(0, min(size, self.size)))
 
     def read(self, offset: int, size: int) -> memoryview:
-        """These bytes. The caller checks that the file is unchanged."""
+        """Return these bytes. The caller checks that the file is unchanged."""
         target = np.empty(size, np.uint8).data
         self._fill(self.descriptor(), [offset], [0, size], target)
         return target
@@ -102,17 +104,17 @@ class DataFile(Bytes):
         if not out.nbytes:
             return
         descriptor, target, width = self.descriptor(), bytes_of(out), out.nbytes // len(out)
-        if len(offsets) <= FEW:
+        if len(offsets) <= FEW_READS:
             self._fill(descriptor, *_joined(offsets.tolist(), width), target)
         else:
             self._gather_many(descriptor, offsets, width, target)
-        self.check_unchanged(descriptor)
+        self.check_unchanged()
 
     def _gather_many(self, descriptor: _Descriptor, offsets: np.ndarray, width: int, target: memoryview) -> None:
         gaps = offsets[1:] - offsets[:-1] - width
-        far = (gaps < 0) | (gaps > GAP)
+        far = (gaps < 0) | (gaps > GAP_BYTES)
         pieces = np.count_nonzero(gaps) + 1
-        if pieces < 2 * (np.count_nonzero(far) + 1) or pieces * 2 * GAP < len(target):
+        if pieces < 2 * (np.count_nonzero(far) + 1) or pieces * 2 * GAP_BYTES < len(target):
             firsts = np.concatenate(([0], gaps.nonzero()[0] + 1))
             self._fill(descriptor, offsets[firsts].tolist(), [*(firsts * width).tolist(), len(target)], target)
             return
@@ -120,9 +122,9 @@ class DataFile(Bytes):
         # Many small pieces close together: read across the gaps, then pick.
         places = np.concatenate(([0], np.cumsum(np.where(far, 0, gaps) + width)))
         items = np.frombuffer(target, f"V{width}")
-        scratch = np.empty(min(int(places[-1]), SCRATCH // 8) + width, np.uint8)
+        scratch = np.empty(min(int(places[-1]), SCRATCH_BYTES // 8) + width, np.uint8)
         windows = np.ndarray(len(scratch) - width + 1, items.dtype, scratch, strides=(1,))
-        for start, stop in runs(np.diff(places // (SCRATCH // 8))):
+        for start, stop in runs(np.diff(places // (SCRATCH_BYTES // 8))):
             local = places[start:stop] - places[start]
             firsts = np.concatenate(([0], far[start : stop - 1].nonzero()[0] + 1))
             bounds = [*local[firsts].tolist(), int(local[-1]) + width]
@@ -147,6 +149,6 @@ class DataFile(Bytes):
 
 
 def _joined(offsets: list[int], width: int) -> tuple[list[int], list[int]]:
-    """Offsets and bounds with neighbours made one read."""
+    """Return offsets and bounds, with neighbours made one read."""
     firsts = [i for i, offset in enumerate(offsets) if not i or offset != offsets[i - 1] + width]
     return [offsets[i] for i in firsts], [i * width for i in (*firsts, len(offsets))]
