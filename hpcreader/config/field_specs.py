@@ -3,6 +3,7 @@
 from collections import Counter
 
 from hpcreader.config.model import FieldSpec
+from hpcreader.config.paths import resolve_path
 from hpcreader.config.sections import section
 from hpcreader.syntax.tree import Faults
 from hpcreader.syntax.validate import show, validate
@@ -24,7 +25,12 @@ def _spec(written: object, name: str, faults: Faults, default_path: str | None =
     if isinstance(written, str):
         return FieldSpec(path=str(written))
     tree = section(written, FieldSpec.model_fields, "field", faults, name)
-    if "pack" not in tree:
+    if "file" in tree:
+        with faults.catching(name):
+            tree["file"] = resolve_path(tree.pop("file"))
+    if "column" in tree or "file" in tree:
+        pass  # with no path, a file's only array is meant
+    elif "pack" not in tree:
         if not tree.setdefault("path", default_path):
             faults.add(name, f'each member of the pack "{name}" needs a "path"')
     elif "path" in tree:

@@ -18,7 +18,7 @@ class Format:
     source: str  # "module:Class"
     keys: Set[str]  # those that it takes beyond the keys of every reader
     suffixes: tuple[str, ...] = ()  # of its files or folders, in lower case
-    samples: tuple[str, ...] = ("row", "file")  # what the key "sample" may be, if it takes that key
+    samples: tuple[str, ...] = ("row", "file", "window")  # what the key "sample" may be, if it takes that key
     grammar: Grammar | None = "named"  # None if it has no files
     defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of the model's
     check: Callable[[Reader], Iterable[tuple[str, str]]] = lambda reader: ()  # each faulty key, and the message
@@ -37,7 +37,7 @@ def _needs_a_list(reader: Reader) -> Iterator[tuple[str, str]]:
 SCHEMAS = ("data_schema_filename", "experiment_schema_filename")
 METADATA = "data_set_metadata_filename"
 LABEL_KEYS = {"label_filename", "label_prefix"}
-ARRAY_KEYS = LABEL_KEYS | {"sample", "fields"}
+ARRAY_KEYS = LABEL_KEYS | {"sample", "fields", "window"}
 
 #: Where no config names the reader, a file is for the first one that has its suffix.
 FORMATS = {
@@ -50,7 +50,7 @@ FORMATS = {
         "hpcreader.formats.hdf5:Hdf5Source",
         ARRAY_KEYS | {"unpack", *SCHEMAS, METADATA},
         (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".mat"),
-        samples=("row", "file", "group"),
+        samples=("row", "file", "group", "window"),
     ),
     "numpy": Format("hpcreader.formats.numpy_files:NumpySource", ARRAY_KEYS, (".npy", ".npz")),
     "video": Format(

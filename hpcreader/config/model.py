@@ -17,6 +17,8 @@ from pydantic import (
 )
 from pydantic_core import to_jsonable_python
 
+from hpcreader.config.indices import Index
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**64)]
 #: The roles that can be carved out of a reader, and the key that asks for each.
@@ -31,6 +33,10 @@ class FieldSpec(Section):
     """Where a field's values are, and what is done to them, in the order of these keys."""
 
     path: str | None = None  # a dataset or an .npz key; "table/x" is a compound's member; "g/*" is each child of g
+    file: str | None = None  # a static field: the same array of this file in every sample
+    column: int | str | tuple[int | str, ...] | None = None  # of the list or the label file
+    counts: str | None = None  # the array holds all samples end to end, and this one says how many rows each has
+    select: tuple[Index, ...] | None = None  # for each leading axis of a row
     exclude: tuple[str, ...] = ()  # glob patterns for children that "g/*" leaves out
     pack: tuple["FieldSpec", ...] = ()  # in place of a path: these, flattened and joined
     span: tuple[int | None, int | None] | None = None  # keep [start:stop] of the flattened values
@@ -39,6 +45,13 @@ class FieldSpec(Section):
     scale: float | tuple[float, ...] | None = None  # a list runs along the last axis
     bias: float | tuple[float, ...] | None = None
     transpose: tuple[int, ...] | None = None
+    channels: Literal["first", "last"] | None = None  # "last" moves them first
+    kind: Literal["mask", "class"] | None = None
+
+    # How the rows that are held make a sample, and samples a batch.
+    offsets: Index | None = None  # from a window's anchor
+    collate: Literal["concat"] | None = None
+    index_into: str | None = None
 
     @field_validator("dtype")
     @classmethod
@@ -83,6 +96,40 @@ def _describe(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else f"<{type(value).__qualname__}>"
 
 
+class Window(Section):
+    """How anchors are chosen among the rows, for `sample: window`."""
+
+    every: PositiveInt = 1
+    across_files: bool = False
+    axis: Annotated[int, Field(ge=0, le=1)] = 0
+    time: str | None = None  # a variable with a date or a number for each row
+    step: str | None = None  # its spacing
+    range: tuple[str, str] | None = None
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    @field_validator("range", mode="before")
+    @classmethod
+    def _dates_as_text(cls, ends: Any) -> Any:
+        return list(map(str, ends)) if isinstance(ends, list | tuple) else ends
+
+
+class Shard(Section):
+    """The tiles of a sample, one for each rank of a replica."""
+
+    grid: Annotated[tuple[PositiveInt, ...], Field(min_length=1, max_length=3)] = (1,)
+    sizes: tuple[tuple[PositiveInt, ...], ...] | None = None  # for each of those axes, each tile's length
+    fields: tuple[str, ...] | None = None
+
+
+class Stored(Section):
+    """What a row of a file with no header is."""
+
+    dtype: str = ""
+    shape: tuple[PositiveInt, ...] = ()
+    offset: NonNegativeInt = 0
+
+
 class Reader(Section):
     name: str  # one of FORMATS, or "dataset"
     role: str = "train"
@@ -109,7 +156,10 @@ class Reader(Section):
     shares_samples: bool = False  # its held-out roles may have samples that train has
     max_bad_samples: NonNegativeInt = 0
 
-    sample: Literal["row", "file", "group"] | None = None
+    sample: Literal["row", "file", "group", "window"] | None = None
+    window: Window = Field(default_factory=Window)
+    shard: Shard | None = None
+    stored: Stored | None = None
     fields: dict[str, FieldSpec] | None = None
     unpack: bool = True
 

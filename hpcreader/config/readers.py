@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from hpcreader.config import keys
 from hpcreader.config.field_specs import field_specs
 from hpcreader.config.formats import FORMATS, format_of, reader_name
-from hpcreader.config.model import SPLITS, Reader
+from hpcreader.config.model import SPLITS, Reader, Shard, Stored, Window
 from hpcreader.config.paths import resolve_path, trainer_path
 from hpcreader.config.sections import section
 from hpcreader.config.transform_specs import transform_specs
@@ -29,6 +29,9 @@ def build_reader(written: object, top: Tree, shared: keys.Shared, faults: Faults
         tree |= _compiled_fields(tree, faults)
     if tree.get("fields") is not None:
         tree["fields"] = field_specs(tree["fields"], key_in(tree, "fields"), faults)
+    for key, model in ("window", Window), ("shard", Shard), ("stored", Stored):
+        if key in tree:
+            tree[key] = validate(model, section(tree[key], model.model_fields, key, faults, key_in(tree, key)), faults)
     for key in keys.TRANSFORMS:
         if key in tree:
             tree[key] = transform_specs(tree[key], key_in(tree, key), faults)

@@ -7,7 +7,21 @@ from hpcreader.syntax.tree import Faults, Tree
 from hpcreader.syntax.validate import known_keys
 
 #: Keys whose values are words of ours, in any letter case.
-_WORDS = {"last_batch", "split_by", "sample", "short_clip", "pixels", "exchange", "hold", "copies", "device", "dtype"}
+_WORDS = {
+    "last_batch",
+    "split_by",
+    "sample",
+    "short_clip",
+    "pixels",
+    "exchange",
+    "hold",
+    "copies",
+    "device",
+    "dtype",
+    "channels",
+    "kind",
+    "collate",
+}
 _HOMES = {'beside "reader"': TOP_KEYS, "in a reader": READER_KEYS, 'under "data_store"': STORE_KEYS}
 
 

@@ -1,6 +1,6 @@
 """Every sample of a list: its id, name, label and place."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,6 +20,11 @@ class Catalog:
     labels: np.ndarray | None = None  # int64, one a sample
     grain: int = 1  # the most rows that one compressed chunk holds
     exact: bool = True  # False if `fields` comes from only some samples
+    values: dict[str, np.ndarray] = field(default_factory=dict)  # other fields that the list gives: a row a sample
+    classes: dict[str, list[str]] = field(default_factory=dict)  # the words that those of `kind: class` number
+    times: np.ndarray | None = None  # of each row, if a window names them: datetime64[us], or else float64
+    sequences: np.ndarray | None = None  # under `axis: 1`, the rows that each trajectory of each entry has
+    per_sequence: tuple[str, ...] = ()  # there, the fields that have no time axis, and so are not among `fields`
 
     def __len__(self) -> int:
         return len(self.listing) if self.starts is None else int(self.starts[-1])

@@ -78,6 +78,18 @@ class Views:
         packed = all(array.flags.c_contiguous for array in arrays)
         return cls(arrays[0].dtype, numbers[0].copy(), shapes, None if packed else strides, arrays)
 
+    @classmethod
+    def of_pieces(cls, pieces: Sequence[np.ndarray | Ragged]) -> "Views":
+        """Each piece is one sample's array, or else they are all columns of several."""
+        if not isinstance(pieces[0], Ragged):
+            return cls.of_arrays(list(map(np.ascontiguousarray, pieces)))
+        parts = list(map(cls.of, pieces))
+        addresses, shapes = (
+            np.concatenate([part.addresses for part in parts]),
+            np.hstack([part.shapes for part in parts]),
+        )
+        return cls(parts[0].dtype, addresses, shapes, None, pieces)
+
     def __len__(self) -> int:
         return len(self.addresses)
 

@@ -11,8 +11,8 @@ import numpy as np
 from hpcreader.core.errors import DataError
 
 #: An image is (C, H, W) and a clip (C, T, H, W), whatever their strides. Boxes are (n, 4) float32 pixels, x1 y1 x2 y2;
-#: a `per_box` field has one value for each of them.
-Kind = Literal["array", "image", "clip", "boxes", "per_box"]
+#: a `per_box` field has one value for each of them. A mask holds ids, and follows the geometry of what it covers.
+Kind = Literal["array", "image", "clip", "mask", "boxes", "per_box"]
 
 #: One field of many samples: a single array if the shape is fixed, else an array a sample.
 Column = np.ndarray | list[np.ndarray]
@@ -49,6 +49,8 @@ class Field:
     shape: tuple[int | None, ...]
     kind: Kind = "array"
     origin: Origin | None = dataclasses.field(default=None, compare=False, repr=False)
+    #: If `select` chose among the stored channels: how many there are, and the index of each that is kept.
+    chosen_channels: tuple[int, tuple[int, ...]] | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @property
     def fixed(self) -> bool:

@@ -51,11 +51,7 @@ class FirstStamps:
 
     def check_listed(self, entry: int, path: str) -> None:
         now = Stamp.at(path)
-        digest = hash(now) | 1  # a hash of integers is the same in every process
-        if not self._listed[entry]:
-            self._listed[entry] = digest
-        elif self._listed[entry] != digest:
-            raise _changed("the file", now)
+        check_digest(self._listed, entry, hash(now), now)  # a hash of integers is the same in every process
 
     def check_linked(self, path: str) -> Stamp:
         now = Stamp.at(path)
@@ -75,6 +71,14 @@ class FirstStamps:
                 raise _changed(path, stamp)
 
 
-def _changed(name: str, now: Stamp, how: str = "changed") -> DataError:
+def check_digest(digests: np.ndarray, entry: int, digest: int, now: Stamp | None = None) -> None:
+    """Note an entry's digest in an array that starts as zeros, or raise if it had another."""
+    if not digests[entry]:
+        digests[entry] = digest | 1
+    elif digests[entry] != digest | 1:
+        raise _changed("the file", now)
+
+
+def _changed(name: str, now: Stamp | None, how: str = "changed") -> DataError:
     how = "removed" if now == MISSING else how
     return DataError(f"{name} was {how} while the job was reading it: leave the data alone until the job ends")

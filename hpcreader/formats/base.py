@@ -5,7 +5,9 @@ A source raises `DamagedSample` for bad content, lets `OSError` through for a fa
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from hpcreader.core.columns import Views
 from hpcreader.core.fields import Columns as Outputs
 from hpcreader.core.fields import Fields, Sample
 from hpcreader.core.listing import Listing
+from hpcreader.core.stamps import FirstStamps
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,9 @@ class Contents:
     groups: list[str] | None = None  # its samples' names, where a sample is a group
     grain: int = 1  # rows that are compressed together, and so best read by one rank
     exact: bool = True  # False if `fields` comes from only some of its samples
+    times: np.ndarray | None = None  # these three are as in `Catalog`
+    sequence: int | None = None
+    per_sequence: tuple[str, ...] = ()
 
 
 class Source:
@@ -34,6 +40,10 @@ class Source:
     def __init__(self, reader: Reader, listing: Listing) -> None:
         self.reader = reader
         self.listing = listing
+
+    @cached_property
+    def stamps(self) -> FirstStamps:
+        return FirstStamps(len(self.listing))
 
     def cut(self, records: dict[str, Views], ids: np.ndarray, draws: np.ndarray | None) -> dict[str, Views]:
         """Each sample's part of its record. `draws`, in [0, 1), place random clips; None takes the middle."""
@@ -54,9 +64,15 @@ class ArraySource(Source, ABC):
     def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Outputs) -> None:
         """Put these samples of the entry (int64, ascending, distinct) in `out`, with the catalog's types.
 
-        A fixed field's column is a C-contiguous array to fill; a ragged one's is a list to append to. Raises
-        `WiderFields` if a sample does not fit a catalog that is not exact.
+        A fixed field's column is a C-contiguous array to fill; a ragged one's is a list to append each sample's array
+        to, or else one `Ragged` with them all. Raises `WiderFields` if a sample does not fit a catalog that is not exact.
         """
+
+    def read_part(
+        self, catalog: Catalog, entry: int, row: int, boxes: Mapping[str, tuple[slice, ...]]
+    ) -> Sample | None:
+        """Every field of one sample, or of those with a box only that; None if reading it whole is as quick."""
+        return None
 
 
 class MediaSource(Source, ABC):

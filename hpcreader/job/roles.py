@@ -63,6 +63,6 @@ def check_steps(role: str, steps: Steps) -> None:
     if steps.last_batch is None and steps.last_size < steps.ranks:
         raise ConfigError(
             f'role "{role}" ends with a step of {steps.last_size} samples, which leaves some of the {steps.ranks} '
-            'ranks with nothing. Set last_batch to "drop" (leave it out), "pad" (repeat samples, marked by batch.valid) '
-            'or "short" (accept empty batches)'
+            'ranks with nothing. Set last_batch to "drop" (leave it out), "pad" (repeat samples, marked by '
+            'batch.valid) or "short" (accept empty batches)'
         )

@@ -7,12 +7,14 @@ from functools import partial
 from itertools import takewhile
 
 import numpy as np
+import xxhash
 
 from hpcreader.catalog.selection import Selection
 from hpcreader.core.columns import Views
 from hpcreader.core.errors import UnsuitableSample
 from hpcreader.core.fields import Field, Fields, Sample
 from hpcreader.core.meter import Meter
+from hpcreader.core.stamps import check_digest
 from hpcreader.core.workers import Workers
 from hpcreader.formats import MediaSource
 from hpcreader.kernels.plan import ColumnPlan
@@ -33,6 +35,7 @@ class Decoder:
         shared = zip(*(each.steps[: each.fixed_steps] for each in bound.values()), strict=False)
         #: The steps that every epoch and role would repeat, such as a first resize. A decoded record has had them.
         self.baked_steps = len(list(takewhile(lambda steps: all(step == steps[0] for step in steps), shared)))
+        self.digests: np.ndarray | None = None  # of each entry as it was first read, shared by the node
         self.encoded: Heap | None = None
         self.encoded_size = self.decoded_size = self.compact_size = 0  # of a record, on average
 
@@ -45,9 +48,12 @@ class Decoder:
     def load(self, entry: int, meter: Meter) -> Sample:
         def load() -> Sample:
             encoded = self._source.load(entry)
-            if self._files.preloaded:
-                record_of = self._selection.record_of
-                self._files.check_unchanged(entry if record_of is None else record_of[entry])
+            # By content, since a record may be several files, such as a folder of frames or an image and its boxes.
+            record_of, digest = self._selection.record_of, xxhash.xxh3_64()
+            for array in encoded.values():
+                digest.update(np.ascontiguousarray(array).data)
+            if self.digests is not None:
+                check_digest(self.digests, entry if record_of is None else record_of[entry], digest.intdigest() >> 1)
             return encoded
 
         return self._files.attempt(meter, "read", [entry], load)

@@ -36,6 +36,7 @@ class MediaFiller(HeapFiller):
 
     def probe(self) -> None:
         decoder, sizes = self._decoder, []
+        decoder.digests = self.cluster.node_array((len(self.store.catalog),), np.int64)
 
         def measure(record: int) -> int:
             try:
@@ -121,8 +122,7 @@ class MediaFiller(HeapFiller):
         with self._claiming(_record_sizes(baked), _record_sizes(as_read)) as as_decoded:
             for heap, plans, chosen in ((ready_heap, baked, as_decoded), (encoded_heap, as_read, ~as_decoded)):
                 if len(rows := np.flatnonzero(chosen)):
-                    held = heap.put(slots[rows], {name: plan.take(rows) for name, plan in plans.items()})
-                    self.files.note(records[rows[held:]], self.meter)
+                    heap.put(slots[rows], {name: plan.take(rows) for name, plan in plans.items()})
 
     @contextmanager
     def _claiming(self, decoded: np.ndarray, encoded: np.ndarray) -> Iterator[np.ndarray]:

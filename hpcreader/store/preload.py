@@ -80,10 +80,13 @@ def _preload(fillers: Sequence[Filler], settings: DataStore, replicate: bool) ->
 
 def _load(filler: Filler) -> None:
     store, cluster, files = filler.store, filler.cluster, filler.files
-    files.stamps = cluster.node_array((len(store.catalog.listing),), np.int64)
+    stamps = store.source.stamps
+    stamps.share_listed(cluster.node_array((len(store.catalog.listing),), np.int64))
     progress = Progress(f"preloading {store.reader.role}", store.selection.count, "records")
     work_together(cluster, (partial(_run, store, task) for task in filler.tasks()), store.workers.count + 1, progress)
     files.share_faults(cluster)
+    linked = cluster.gather_on_node(stamps.linked)
+    cluster.agree(lambda: list(map(stamps.adopt_linked, linked)))
     files.preloaded = True
     filler.settle()
 

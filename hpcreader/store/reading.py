@@ -1,6 +1,5 @@
 """The one read path, for preload, data beyond memory, `replay` and `check`: sources, with their faults explained."""
 
-import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +16,7 @@ from hpcreader.core.errors import NOT_IN_LOCALE, DamagedSample, DataError, Reade
 from hpcreader.core.fields import Columns as Outputs
 from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
+from hpcreader.core.stamps import FirstStamps
 from hpcreader.formats import ArraySource
 
 T = TypeVar("T")
@@ -24,7 +24,6 @@ T = TypeVar("T")
 SLOW_SAMPLES_AT_ONCE = 256  # at most, of those that are read one by one, so that the watchdog sees them move
 QUICK = 0.1  # seconds for such a run
 MOST_FAULTS_SHOWN = 20
-UNSTAMPED, MISSING = 0, -1
 READ_FAULTS = ReaderError, OSError, UnicodeEncodeError
 
 
@@ -52,12 +51,12 @@ def _of_rank(rank: int | None) -> str:
 class RecordReader:
     """A catalog's data files, as one rank reads them."""
 
-    def __init__(self, catalog: Catalog, rank: int | None, max_bad_samples: int) -> None:
+    def __init__(self, catalog: Catalog, stamps: FirstStamps, rank: int | None, max_bad_samples: int) -> None:
         self.catalog, self.rank, self.max_bad_samples = catalog, rank, max_bad_samples
         self.skipped: dict[int, ReaderError] = {}  # each damaged sample's id, and what is wrong with it
         self.forgiven: tuple[type[ReaderError], ...] = (DamagedSample,)
         self.preloaded = False  # after which a new hole would put the ranks' plans at odds
-        self.stamps: np.ndarray | None = None  # an entry each, where files will be read again
+        self._stamps = stamps
         self._at_once = 1
 
     def describe(self, ids: np.ndarray | list[int]) -> str:
@@ -110,17 +109,7 @@ class RecordReader:
 
     def check_unchanged(self, entry: int) -> None:
         """A file that is read again must be the one that the job began with. The first call only takes note."""
-        if self.stamps is None:
-            return
-        try:
-            status = os.stat(self.catalog.listing.path(entry))
-            stamp = hash((status.st_size, status.st_mtime_ns, status.st_ino)) | 2
-        except (FileNotFoundError, NotADirectoryError):
-            stamp = MISSING
-        if self.stamps[entry] == UNSTAMPED:
-            self.stamps[entry] = stamp
-        elif self.stamps[entry] != stamp:
-            raise DataError(f"the file was {'removed' if stamp == MISSING else 'changed'} while the job was reading it")
+        self._stamps.check_listed(entry, self.catalog.listing.path(entry))
 
     def runs(self, ids: np.ndarray, longest: int | None = None) -> Iterator[tuple[slice, int, np.ndarray]]:
         """Cut ascending ids into runs within one entry: where each is among the ids, its entry and its rows."""
@@ -132,7 +121,7 @@ class RecordReader:
                 yield span, int(entries[first]), rows[span]
 
     def read_arrays(self, source: ArraySource, ids: np.ndarray, out: Outputs, meter: Meter) -> None:
-        """Read ascending, distinct samples. A skipped one's row is left as it is, or is None in a list."""
+        """Read ascending, distinct samples. A skipped one's row is left as it is, or is missing from a list."""
         for span, entry, rows in self.runs(ids):
             at = span.start
             while len(rows):
@@ -164,4 +153,4 @@ class RecordReader:
         else:
             for name, column in out.items():
                 if isinstance(column, list):
-                    column[span] = part[name]
+                    column.extend(part[name])

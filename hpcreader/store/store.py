@@ -54,7 +54,9 @@ class Store:
     ) -> None:
         self.reader, self.catalog, self.selection, self.source = reader, catalog, selection, source
         self.cluster, self.workers = cluster, workers
-        self.files = RecordReader(catalog, cluster.rank if cluster.size > 1 else None, reader.max_bad_samples)
+        self.files = RecordReader(
+            catalog, source.stamps, cluster.rank if cluster.size > 1 else None, reader.max_bad_samples
+        )
         self.fields = catalog.fields  # the preload may find some of their lengths to be fixed
         self.pipelines = pipelines_of(reader, selection.roles)
         self.bound = {role: self.bind(role) for role in selection.roles}  # now, so that faults show before the preload
@@ -119,15 +121,13 @@ class Store:
         """Ascending, distinct records of arrays from their files: the indices of the sound ones, and their views."""
         assert isinstance(self.source, ArraySource)
         columns: dict[str, Any] = {
-            name: self.scratch.empty((len(ids), *field.shape), field.dtype) if field.fixed else [None] * len(ids)  # type: ignore[arg-type]
+            name: self.scratch.empty((len(ids), *field.shape), field.dtype) if field.fixed else []  # type: ignore[arg-type]
             for name, field in self.fields.items()
         }
         self.files.read_arrays(self.source, ids, columns, meter)
         sound = np.flatnonzero(~np.isin(ids, list(self.files.skipped))) if self.files.skipped else np.arange(len(ids))
         return sound, {
-            name: Views.of_arrays([np.ascontiguousarray(column[row]) for row in sound.tolist()])
-            if isinstance(column, list)
-            else Views.of(column, sound)
+            name: Views.of_pieces(column) if isinstance(column, list) else Views.of(column, sound)
             for name, column in columns.items()
             if len(sound)
         }

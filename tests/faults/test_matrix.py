@@ -60,7 +60,7 @@ CASES = [
         reads_again=True,
     ),
     Case("open hangs", "start", "direct", stall("index", r"rows.txt:2: \S+part1.h5", r"os\.open"), stalls=True),
-    Case("HDF5 hangs", "start", None, stall("index", r"GIL held: \S+:2: \S+part1.h5", "hdf5/files.py"), stalls=True),
+    Case("HDF5 hangs", "start", None, stall("index", r"GIL held: \S+:2: \S+part1.h5", "hdf5/handles.py"), stalls=True),
     Case("transform raises", "epoch", "allgather", f"{ANY_SAMPLE}.*the loss is NaN.*rank 1", level="single"),
     Case("transform loops", "epoch", "direct", stall("transform", ANY_SAMPLE, "in spin"), stalls=True, runner=True),
     Case("transform holds the GIL", "epoch", None, stall("transform", r"id \d+", "trouble.py"), stalls=True, ranks=1),

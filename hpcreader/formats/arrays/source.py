@@ -12,7 +12,6 @@ from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.core.fields import LABEL_FIELDS, Columns, Fields, WiderFields, union
 from hpcreader.core.listing import Listing
-from hpcreader.core.stamps import FirstStamps
 from hpcreader.formats.arrays.data_file import descriptors
 from hpcreader.formats.arrays.file_samples import Conversion, FileSamples
 from hpcreader.formats.arrays.lru_cache import LruCache
@@ -38,7 +37,6 @@ class TreeSource(ArraySource):
             raise ConfigError(f'{reader.where or listing.origin}: reader "{reader.name}" {fault}: set {choices}')
         if listing.members is not None and self.sample != "group":
             raise ConfigError(f'{listing.origin}: this list names groups, which "sample: {self.sample}" would ignore')
-        self.stamps = FirstStamps(len(listing))
         self._has_wildcards = bool(list(wildcards((reader.fields or {}).values())))
         self._last: tuple[list[str] | None, Conversion] | None = None  # with its file's arrays, if all are fields
         self._layouts: LruCache[FileSamples | None] = LruCache(
