@@ -13,8 +13,7 @@ from hpcreader.catalog.lists import read_listing
 from hpcreader.compat.label_map import read_label_map
 from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
-from hpcreader.formats import annotations
-from hpcreader.formats.detection import DetectionSource
+from hpcreader.formats.detection import DetectionSource, annotations
 
 LABEL_MAP = """
 item { name: "dog" label: 12 display_name: "Dog" }

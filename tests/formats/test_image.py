@@ -11,7 +11,7 @@ from PIL import Image, ImageFile
 from sklearn.datasets import load_sample_image
 
 from hpcreader.core.errors import DamagedSample, DataError
-from hpcreader.formats.image import ImageSource, decode_image, read_file
+from hpcreader.formats.image.source import ImageSource, decode_image, read_file
 
 PHOTO = load_sample_image("china.jpg")[100:200, 150:290]
 

@@ -20,8 +20,7 @@ from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError
 from hpcreader.core.listing import Listing
 from hpcreader.core.strings import Strings
-from hpcreader.formats import video_file, video_frames
-from hpcreader.formats.video import VideoSource
+from hpcreader.formats.video import VideoSource, files, stacking
 
 B_FRAMES = {"g": "12", "bf": "3"}
 X264 = {"x264-params": "keyint=12:bframes=3:b-adapt=0:scenecut=0"}
@@ -123,8 +122,8 @@ def frame_folder(folder, names):
 
 @pytest.fixture
 def packets_decoded(monkeypatch):
-    fed, feed = [], video_file._feed
-    monkeypatch.setattr(video_file, "_feed", lambda s, packet, n: fed.append(n) or feed(s, packet, n))
+    fed, feed = [], files._feed
+    monkeypatch.setattr(files, "_feed", lambda s, packet, n: fed.append(n) or feed(s, packet, n))
     return fed
 
 
@@ -298,7 +297,7 @@ def test_frames_that_change_size(tmp_path):
 
 
 def test_a_video_past_the_limit_is_refused_at_once(tmp_path, monkeypatch, packets_decoded):
-    monkeypatch.setattr(video_frames, "MAX_VIDEO_BYTES", 39 * 32 * 64 * 3)
+    monkeypatch.setattr(stacking, "MAX_VIDEO_BYTES", 39 * 32 * 64 * 3)
     with pytest.raises(DataError, match=r"40 frames of 64x32 .* limit"):
         whole(saved(tmp_path, encode("avi")))
     assert len(packets_decoded) == 1
@@ -322,9 +321,9 @@ def test_text_and_playlists_are_not_videos(tmp_path, monkeypatch, text):
 
 @pytest.mark.parametrize("kind", ["mp4", "mp4, hevc", "webm"])
 def test_decoding_starts_no_threads(tmp_path, monkeypatch, kind):
-    path, counts, feed = saved(tmp_path, encode(kind)), [], video_file._feed
+    path, counts, feed = saved(tmp_path, encode(kind)), [], files._feed
     before = len(os.listdir("/proc/self/task"))
-    monkeypatch.setattr(video_file, "_feed", lambda *a: counts.append(len(os.listdir("/proc/self/task"))) or feed(*a))
+    monkeypatch.setattr(files, "_feed", lambda *a: counts.append(len(os.listdir("/proc/self/task"))) or feed(*a))
     next(clips(source(path)))
     assert max(counts) <= before
 

@@ -10,8 +10,8 @@ from PIL import ExifTags, Image
 
 from hpcreader.core.errors import DamagedSample, DataError
 from hpcreader.core.fields import Field, Sample
-from hpcreader.formats import jpeg_top
 from hpcreader.formats.base import MediaSource
+from hpcreader.formats.image import jpeg_top
 
 #: A few kilobytes can declare gigabytes of pixels. Pillow refuses just above this.
 MAX_PIXELS = 178_000_000

@@ -8,9 +8,9 @@ from hpcreader.config.model import Reader
 from hpcreader.core.errors import DamagedSample
 from hpcreader.core.fields import Field, Sample
 from hpcreader.core.listing import Listing
-from hpcreader.formats import video_file, video_folder
 from hpcreader.formats.base import MediaSource
-from hpcreader.formats.image import read_file
+from hpcreader.formats.image.source import read_file
+from hpcreader.formats.video import files, folders
 
 _NONE = np.empty(0, np.int64)
 
@@ -31,16 +31,16 @@ class VideoSource(MediaSource):
         try:
             return {"data": read_file(path), "ends": _NONE}
         except IsADirectoryError:
-            data, ends = video_folder.read(path, from_first=self._lists_starts)
+            data, ends = folders.read(path, from_first=self._lists_starts)
             return {"data": data, "ends": ends}
 
     def decode(self, encoded: Sample) -> Sample:
         data, ends = encoded["data"], encoded["ends"]
         if len(ends):
-            frames, table = video_folder.decode(data, ends, np.arange(len(ends))), _NONE
+            frames, table = folders.decode(data, ends, np.arange(len(ends))), _NONE
         else:
-            frames, table = video_file.decode(data)
-        encoded["frames"] = table.reshape(-1, video_file.TABLE_WIDTH)
+            frames, table = files.decode(data)
+        encoded["frames"] = table.reshape(-1, files.TABLE_WIDTH)
         return _channels_first(frames)
 
     def cut(self, decoded: Sample, entry: int, draw: float | None) -> Sample:
@@ -53,11 +53,11 @@ class VideoSource(MediaSource):
     def extract(self, encoded: Sample, entry: int, draw: float | None) -> Sample:
         data, ends, table = encoded["data"], encoded["ends"], encoded.get("frames")
         if len(ends):
-            return _channels_first(video_folder.decode(data, ends, self._clip(len(ends), entry, draw)))
+            return _channels_first(folders.decode(data, ends, self._clip(len(ends), entry, draw)))
         if table is not None:
-            return _channels_first(video_file.decode_some(data, table, self._clip(len(table), entry, draw)))
+            return _channels_first(files.decode_some(data, table, self._clip(len(table), entry, draw)))
         start = self._start(entry)
-        frames, _ = video_file.decode(data, None if start is None else start + self._span)
+        frames, _ = files.decode(data, None if start is None else start + self._span)
         return _channels_first(frames[self._clip(len(frames), entry, draw)])
 
     def _clip(self, length: int, entry: int, draw: float | None) -> np.ndarray:

@@ -8,8 +8,8 @@ from itertools import pairwise
 import numpy as np
 
 from hpcreader.core.errors import DamagedSample
-from hpcreader.formats import video_frames
-from hpcreader.formats.image import decode_image, read_file
+from hpcreader.formats.image.source import decode_image, read_file
+from hpcreader.formats.video import stacking
 
 _FRAME = re.compile(r"(?!\.)(?=.*[0-9])(.*)\.(?:jpe?g|png|bmp|webp|tiff?|p[pgn]m)", re.IGNORECASE | re.DOTALL)
 _NUMBER = re.compile(r"([0-9]+)")
@@ -37,7 +37,7 @@ def decode(data: np.ndarray, ends: np.ndarray, wanted: np.ndarray) -> np.ndarray
             except DamagedSample as error:
                 raise DamagedSample(f"frame {frame + 1} of the folder's {len(ends)}: {error}") from error
 
-    return video_frames.stack(frames(), len(wanted))
+    return stacking.stack(frames(), len(wanted))
 
 
 def _numbered(names: list[str]) -> list[tuple[int, str]]:

@@ -10,9 +10,9 @@ from hpcreader.config.model import Reader
 from hpcreader.core.errors import DamagedSample, DataError, unknown
 from hpcreader.core.fields import Field, Sample
 from hpcreader.core.listing import Listing
-from hpcreader.formats.annotations import Box, read_annotation
 from hpcreader.formats.base import MediaSource
-from hpcreader.formats.image import FORMATS, ImageSource, decode_image, read_file
+from hpcreader.formats.detection.annotations import Box, read_annotation
+from hpcreader.formats.image.source import FORMATS, ImageSource, decode_image, read_file
 
 #: EXIF's quarter turns: whether the stored x and y run against the upright y and x.
 _TURNS = {5: (False, False), 6: (False, True), 7: (True, True), 8: (True, False)}

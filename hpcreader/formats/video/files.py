@@ -16,7 +16,7 @@ import numpy as np
 import xxhash
 
 from hpcreader.core.errors import DamagedSample, import_extra
-from hpcreader.formats import video_container, video_frames
+from hpcreader.formats.video import containers, stacking
 
 _DECODING = {"max_pixels": str(8192 * 8192)}
 # Only formats that hold their own frames: a playlist would open other files, or URLs.
@@ -53,7 +53,7 @@ def decode(data: np.ndarray, stop: int | None = None) -> tuple[np.ndarray, np.nd
     """The frames before `stop` as (T, H, W, 3) RGB, and their table."""
     with _open(data) as stream:
         packets = list(_packets(stream))
-        video_container.check_whole(data, stream, packets)
+        containers.check_whole(data, stream, packets)
         keys = {n: _key(n, packet) for n, packet in enumerate(packets) if packet.is_keyframe}
         origins: list[tuple[int, ...]] = []
 
@@ -69,7 +69,7 @@ def decode(data: np.ndarray, stop: int | None = None) -> tuple[np.ndarray, np.nd
                     yield to_rgb(frame)
 
         most = min(len(packets), stop or len(packets))
-        video = video_frames.stack(islice(frames(), stop), most)
+        video = stacking.stack(islice(frames(), stop), most)
     return video, np.array([(_digest(f), *origin) for f, origin in zip(video, origins, strict=True)], np.int64)
 
 
@@ -78,7 +78,7 @@ def decode_some(data: np.ndarray, table: np.ndarray, wanted: np.ndarray) -> np.n
     rows = [_Frame(*row) for row in table[wanted].tolist()]
     with suppress(DamagedSample):
         found = _shortcut(data, rows)
-        clip = video_frames.stack((found[row.packet] for row in rows if row.packet in found), len(rows))
+        clip = stacking.stack((found[row.packet] for row in rows if row.packet in found), len(rows))
         if [_digest(frame) for frame in clip] == [row.digest for row in rows]:
             return clip
     return decode(data, int(wanted.max()) + 1)[0][wanted]
@@ -130,7 +130,7 @@ def _packets_from(stream: Any, key: _Key) -> Iterator[Any]:
 
 
 def _key(number: int, packet: Any) -> _Key:
-    indexed = video_container.kind(packet.stream) in ("avi", "mov", "matroska")
+    indexed = containers.kind(packet.stream) in ("avi", "mov", "matroska")
     if number > _SEEK_BEYOND and indexed and packet.dts is not None and packet.pos is not None:
         return _Key(number, packet.dts, packet.pos)
     return _Key(number, 0, -1)

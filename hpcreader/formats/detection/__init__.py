@@ -1,0 +1,5 @@
+"""Images with boxes."""
+
+from hpcreader.formats.detection.source import DetectionSource
+
+__all__ = ["DetectionSource"]
