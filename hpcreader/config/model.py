@@ -112,6 +112,7 @@ class Reader(Section):
     fields: dict[str, FieldSpec] | None = None
     unpack: bool = True
 
+    pixels: Literal["rgb8", "stored"] | None = None  # None is rgb8, but refuses an image whose content that destroys
     new_length: PositiveInt = 16
     frame_stride: PositiveInt = 1
     short_clip: Literal["error", "loop"] = "error"

@@ -60,6 +60,8 @@ class MediaSource(Source, ABC):
 
     #: What `cut` returns, with `None` for every length that only the files can tell.
     fields: Fields
+    #: Every array of the encoded form, as it stands once `decode` has run on it.
+    encoded_fields: Fields
 
     @abstractmethod
     def load(self, entry: int) -> Sample:

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
-from torchvision.datasets import VOCDetection
 
 import hpcreader
 from hpcreader.catalog.lists import read_listing
@@ -87,6 +86,8 @@ def test_the_three_formats_however_they_are_saved(read, text, saved):
 
 
 def test_xml_agrees_with_torchvision(read):
+    from torchvision.datasets import VOCDetection
+
     objects = VOCDetection.parse_voc_xml(ElementTree.fromstring(XML))["annotation"]["object"]
     expected = [[float(item["bndbox"][key]) for key in ("xmin", "ymin", "xmax", "ymax")] for item in objects]
     assert read(XML)["boxes"].tolist() == expected
@@ -164,10 +165,11 @@ def test_damaged_annotations(read, text, message):
         (XML.replace("dog", "dogs"), {}, 'boxes:5: unknown class "dogs": did you mean "dog"'),
         (TEXT, {"num_labels": 20}, "boxes:2: the label is 20, but num_labels is 20"),
         ("-1 1 1 5 5", {}, "the label is -1"),
-        ("3 0.2 0.3 0.4 0.5", {}, "YOLO"),
+        ("3 0.1 0.3 0.4 0.5", {}, "boxes:1: these fractions look like corners"),
+        (TEXT + "3 0.2 0.3 0.4 0.5", {}, "boxes:3: these look like YOLO's"),
         ('{"images": [], "annotations": []}', {}, "COCO"),
     ],
-    ids=["class", "num_labels", "negative", "yolo", "coco"],
+    ids=["class", "num_labels", "negative", "corners", "yolo", "coco"],
 )
 def test_faults_of_the_set_up_are_never_skipped_as_damage(read, text, config, message):
     with pytest.raises(DataError, match=message) as caught:
@@ -190,7 +192,17 @@ def test_an_annotation_past_the_limit(read, monkeypatch):
 
 
 def test_boxes_are_clipped_to_the_image(read):
-    assert read("1 -3 10 81 70\n1 80 5 80 9")["boxes"].tolist() == [[0, 10, 80, 60], [80, 5, 80, 9]]
+    assert read("1 -3 10 81 70")["boxes"].tolist() == [[0, 10, 80, 60]]
+
+
+def test_boxes_with_no_area_are_left_out(read):
+    sample = read("1 80 5 80 9\n2 1 2 3 4\n3 40 20 44 20\n4 99 99 99 99\n5 9 9 9.00000001 12")
+    assert [sample[name].tolist() for name in ("boxes", "label", "difficult")] == [[[1, 2, 3, 4]], [2], [False]]
+
+
+def test_a_listed_file_of_fractions_is_yolo(read):
+    sample = read("3 0.25 0.5 0.25 0.5\n0 0.5 0.5 1.01 1")
+    assert (sample["boxes"].tolist(), sample["label"].tolist()) == ([[10, 15, 30, 45], [0, 0, 80, 60]], [3, 0])
 
 
 @pytest.mark.parametrize(("size", "factor"), [((0, 0), 1), (("", ""), 1), ((160, 120), 2), ((401, 299), 5)])
@@ -203,10 +215,26 @@ def test_boxes_land_on_the_stored_pixels_whatever_exif_says(read, orientation):
     image = Image.new("RGB", (80, 60))
     image.paste("white", (10, 5, 30, 40))
     image.getexif()[ExifTags.Base.Orientation] = orientation
+    pixels = "rgb8" if 2 <= orientation <= 4 else None
     for seen in [image, ImageOps.exif_transpose(image)] if orientation > 4 else [image]:
-        sample = read(voc(seen.size, seen.getbbox()), image=image, exif=image.getexif())
+        sample = read(voc(seen.size, seen.getbbox()), image=image, exif=image.getexif(), pixels=pixels)
         assert sample["boxes"].tolist() == [[10, 5, 30, 40]]
         assert Image.fromarray(sample["data"][0]).getbbox() == (10, 5, 30, 40)
+
+
+@pytest.mark.parametrize(
+    ("orientation", "size", "stated"),
+    [(2, (80, 60), (80, 60)), (3, (80, 60), (160, 120)), (6, (80, 80), (80, 80)), (8, (80, 60), (0, 0))],
+)
+def test_boxes_that_may_be_on_either_view_are_an_error(read, orientation, size, stated):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    image = {"image": Image.new("RGB", size), "exif": exif}
+    with pytest.raises(DataError, match="before or after") as caught:
+        read(voc(stated, BOXES[0]), **image)
+    assert caught.type is DataError
+    assert len(read(voc(stated, BOXES[0]), pixels="rgb8", **image)["boxes"]) == 1
+    assert len(read(voc(stated), **image)["boxes"]) == 0
 
 
 @settings(max_examples=150)
@@ -219,7 +247,7 @@ def test_an_edit_gives_sound_boxes_or_a_message(read, text, data):
     except ReaderError as error:
         assert "boxes" in str(error) or "annotation" in str(error)
     else:
-        assert ((boxes >= 0) & (boxes <= [80, 60, 80, 60])).all() and (boxes[:, :2] <= boxes[:, 2:]).all()
+        assert ((boxes >= 0) & (boxes <= [80, 60, 80, 60])).all() and (boxes[:, :2] < boxes[:, 2:]).all()
 
 
 def test_only_the_rank_that_reads_the_list_opens_the_label_map(tmp_path):

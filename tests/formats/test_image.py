@@ -1,36 +1,22 @@
-import io
 import struct
 import zlib
+from pathlib import Path
 
-import cv2
+import av
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageFile
-from sklearn.datasets import load_sample_image
+from media_tools import PHOTO, assert_declared, by_pillow, decode, encode
+from PIL import Image, ImageFile, PngImagePlugin
 
+from hpcreader.config.model import Reader
 from hpcreader.core.errors import DamagedSample, DataError
-from hpcreader.formats.image.source import ImageSource, decode_image, read_file
+from hpcreader.formats.image import ImageSource
+from hpcreader.formats.image.decoding import read_file
 
-PHOTO = load_sample_image("china.jpg")[100:200, 150:290]
-
-
-def encode(image, format, **options):
-    file = io.BytesIO()
-    (Image.fromarray(image) if isinstance(image, np.ndarray) else image).save(file, format, **options)
-    return file.getvalue()
-
-
-def decode(content):
-    pixels = decode_image(np.frombuffer(content, np.uint8))
-    assert pixels.dtype == np.uint8
-    assert len(pixels) == 3
-    return pixels.transpose(1, 2, 0)
-
-
-def by_pillow(content):
-    return np.asarray(Image.open(io.BytesIO(content)).convert("RGB"))
+SOURCE = ImageSource(Reader(name="image"), None)
 
 
 def test_published_photographs_equal_pillow(outside):
@@ -50,8 +36,7 @@ def test_jpeg_equals_pillow(mode, options, size):
 
 @pytest.mark.parametrize("sampling", ["411", "440"])
 def test_rare_chroma_subsampling(sampling):
-    factor = getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{sampling}")
-    content = cv2.imencode(".jpg", PHOTO, [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, factor])[1].tobytes()
+    content = bytes(imagecodecs.jpeg8_encode(PHOTO.copy(), subsampling=sampling))
     np.testing.assert_array_equal(decode(content), by_pillow(content))
 
 
@@ -80,17 +65,54 @@ def test_a_palette_gives_its_colours(format, options):
     np.testing.assert_array_equal(decode(encode(image, format, **options)), colours[ids])
 
 
-@pytest.mark.parametrize("suffix", [".png", ".tiff", ".pnm"])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_sixteen_bits_are_scaled(suffix, channels):
-    deep = np.repeat(np.array([[0, 100, 256, 40000, 65535]], np.uint16)[..., None], channels, axis=2)
-    assert decode(cv2.imencode(suffix, deep)[1].tobytes())[0].tolist() == [[v] * 3 for v in (0, 0, 1, 156, 255)]
+def test_png_text_is_no_damage_however_long_or_wrong():
+    text = PngImagePlugin.PngInfo()
+    text.add_text("history", "edited " * 300_000, zip=True)
+    content = encode(PHOTO, "PNG", pnginfo=text)
+    for odd in content, content.replace(b"history", b"mystery"):
+        np.testing.assert_array_equal(decode(odd), PHOTO)
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.int32])
-def test_pixels_with_no_white_are_refused(dtype):
-    with pytest.raises(DataError, match="no set white"):
-        decode(encode(np.full((4, 4), 70000, dtype), "TIFF"))
+def test_avif():
+    """The first frame of the AV1 video, in the boxes of a still image."""
+
+    def box(name, *body):
+        return struct.pack(">I", 8 + len(b"".join(body))) + name + b"".join(body)
+
+    def header(at):
+        items = box(b"iinf", bytes(5), b"\1", box(b"infe", b"\2\0\0\0\0\1\0\0av01\0"))
+        place = box(b"iloc", bytes(4), b"\x44\0", struct.pack(">4H2I", 1, 1, 0, 1, at, len(frame)))
+        properties = box(b"ipco", box(b"ispe", struct.pack(">3I", 0, 64, 32)), box(b"av1C", settings))
+        properties += box(b"ipma", struct.pack(">2IH3B", 0, 1, 1, 2, 1, 0x82))
+        handler, first = box(b"hdlr", bytes(8), b"pict", bytes(13)), box(b"pitm", bytes(5), b"\1")
+        meta = box(b"meta", bytes(4), handler, first, place, items, box(b"iprp", properties))
+        return box(b"ftyp", b"avif\0\0\0\0avifmif1miaf") + meta
+
+    with av.open(Path(__file__).with_name("av1.mp4")) as video:
+        frame, settings = bytes(next(video.demux())), video.streams[0].codec_context.extradata[:4]
+    content = header(len(header(0)) + 8) + box(b"mdat", frame)
+    np.testing.assert_array_equal(decode(content), by_pillow(content))
+    with pytest.raises(DamagedSample):
+        decode(content[:-30])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(encode(PHOTO, format) for format in ("TGA", "PCX", "ICO", "SGI", "EPS")),
+        b"\0\0\0\x18ftypheic\0\0\0\0mif1heic",
+        bytes(128) + b"DICM",
+        b"\xff\x0a\xfa",
+        b"\x93NUMPY\1\0",
+        b'<?xml version="1.0"?>\n<svg/>',
+        b"version https://git-lfs.github.com/spec/v1\n",
+    ],
+    ids=len,
+)
+def test_other_formats_are_not_damaged(content):
+    with pytest.raises(DataError, match="not supported") as caught:
+        decode(content)
+    assert caught.type is DataError
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "TIFF", "WEBP"])
@@ -104,7 +126,11 @@ def test_exif_orientation_is_not_applied(format, orientation):
 @pytest.mark.parametrize("lenient", [False, True])
 @pytest.mark.parametrize(
     ("mode", "format", "options"),
-    [("RGB", "JPEG", {}), ("RGB", "JPEG", {"progressive": True}), ("CMYK", "JPEG", {}), ("RGB", "PNG", {})],
+    [
+        ("RGB", "JPEG", {"progressive": True}),
+        ("CMYK", "JPEG", {}),
+        *[("RGB", format, {}) for format in ("JPEG", "PNG", "BMP", "GIF", "WEBP", "JPEG2000", "PPM", "TIFF")],
+    ],
 )
 def test_a_truncated_file_is_damaged(monkeypatch, lenient, mode, format, options):
     monkeypatch.setattr(ImageFile, "LOAD_TRUNCATED_IMAGES", lenient)
@@ -118,16 +144,6 @@ def test_a_cut_jpeg_with_an_end_marker_is_damaged():
     content = encode(PHOTO, "JPEG")
     with pytest.raises(DamagedSample, match="truncated"):
         decode(content[: len(content) // 2] + b"\xff\xd9")
-
-
-def test_stray_bytes_do_no_harm():
-    content = encode(PHOTO, "JPEG")
-    for odd in (
-        content + b"trailer",
-        content.replace(b"\xff\xdb", b"abc\xff\xdb", 1),
-        content[:-2] + bytes(40) + b"\xff\xd9",
-    ):
-        np.testing.assert_array_equal(decode(odd), decode(content))
 
 
 def test_text_is_not_an_image():
@@ -146,7 +162,7 @@ def test_a_small_file_cannot_ask_for_gigabytes():
 
 
 @pytest.mark.filterwarnings("ignore")
-@given(st.sampled_from(["JPEG", "PNG", "GIF", "WEBP"]), st.integers(0, 700), st.integers(0, 255))
+@given(st.sampled_from(["JPEG", "PNG", "GIF", "WEBP", "TIFF", "BMP", "PPM"]), st.integers(0, 700), st.integers(0, 255))
 def test_any_changed_byte_gives_pixels_or_our_error(format, place, value):
     content = bytearray(encode(PHOTO[:40, :40], format))
     content[place % len(content)] = value
@@ -158,16 +174,16 @@ def test_any_changed_byte_gives_pixels_or_our_error(format, place, value):
 
 @given(st.sampled_from(["444", "422", "420", "440", "411"]), st.integers(1, 100), st.integers(0, 3), st.booleans())
 def test_the_top_of_a_jpeg_is_the_same_pixels(sampling, rows, restart_interval, progressive):
-    options = {
-        cv2.IMWRITE_JPEG_SAMPLING_FACTOR: getattr(cv2, f"IMWRITE_JPEG_SAMPLING_FACTOR_{sampling}"),
-        cv2.IMWRITE_JPEG_RST_INTERVAL: restart_interval,
-        cv2.IMWRITE_JPEG_PROGRESSIVE: int(progressive),
-    }
-    content = cv2.imencode(".jpg", PHOTO, np.ravel(list(options.items())).tolist())[1].tobytes()
+    if sampling in ("440", "411"):
+        content, progressive = bytes(imagecodecs.jpeg8_encode(PHOTO.copy(), subsampling=sampling)), False
+    else:
+        options = {"progressive": progressive, "restart_marker_blocks": restart_interval}
+        content = encode(PHOTO, "JPEG", subsampling=":".join(sampling), **options)
     thumbnail = encode(PHOTO[:8, :8], "JPEG")  # has a frame header of its own
     content = content[:2] + struct.pack(">HH", 0xFFE1, len(thumbnail) + 2) + thumbnail + content[2:]
-    source, encoded = ImageSource(None, None), {"data": np.frombuffer(content, np.uint8)}
+    source, encoded = SOURCE, {"data": np.frombuffer(content, np.uint8)}
     whole = source.decode(encoded)["data"]
+    assert_declared(encoded, source.encoded_fields)
     assert bool(encoded["size_offset"][0]) != progressive
     top = source.extract_top(encoded, 0, None, lambda height, width: rows)["data"]
     assert top.shape == whole.shape
@@ -177,4 +193,4 @@ def test_the_top_of_a_jpeg_is_the_same_pixels(sampling, rows, restart_interval, 
 def test_damage_below_the_rows_that_are_read_is_still_found():
     encoded = {"data": np.frombuffer(encode(PHOTO, "JPEG")[:-200], np.uint8)}
     with pytest.raises(DamagedSample):
-        ImageSource(None, None).extract_top(encoded, 0, None, lambda height, width: 1)
+        SOURCE.extract_top(encoded, 0, None, lambda height, width: 1)

@@ -3,16 +3,17 @@ import itertools
 import os
 import struct
 import sys
+from contextlib import contextmanager
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
 
 import av
-import cv2
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from media_tools import assert_declared
 from PIL import Image
 
 import hpcreader
@@ -105,10 +106,12 @@ def clips(videos, draw=None):
     """Each entry's clip, once the three ways to it have agreed."""
     bare, hinted = videos.load(0), videos.load(0)
     decoded = videos.decode(hinted)
+    assert_declared(hinted, videos.encoded_fields)
     for entry in range(len(videos.listing)):
         clip = videos.cut(decoded, entry, draw)["data"]
         np.testing.assert_array_equal(videos.extract(hinted, entry, draw)["data"], clip)
         np.testing.assert_array_equal(videos.extract(bare, entry, draw)["data"], clip)
+        assert_declared({"data": clip}, videos.fields)
         yield clip
 
 
@@ -118,6 +121,36 @@ def frame_folder(folder, names):
     for number, name in enumerate(names):
         Image.fromarray(painted(number)).save(folder / name)
     return folder
+
+
+def written(container, codec, frames, format="rgb24", coded="yuv420p"):
+    file = io.BytesIO()
+    with av.open(file, "w", format=container) as output:
+        stream = output.add_stream(codec, rate=25)
+        (stream.height, stream.width), stream.pix_fmt, stream.thread_count = frames[0].shape[:2], coded, 1
+        for frame in frames:
+            output.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format)))
+        output.mux(stream.encode())
+    return file.getvalue()
+
+
+def cut_without_encoding(content, container, early):
+    """From this many packets before the second key frame."""
+    file = io.BytesIO()
+    with av.open(io.BytesIO(content)) as uncut, av.open(file, "w", format=container) as output:
+        stream = output.add_stream_from_template(uncut.streams.video[0])
+        packets = [packet for packet in uncut.demux(video=0) if packet.size]
+        for packet in packets[[n for n, packet in enumerate(packets) if packet.is_keyframe][1] - early :]:
+            packet.stream = stream
+            output.mux(packet)
+    return file.getvalue()
+
+
+@contextmanager
+def unsupported(message):
+    with pytest.raises(DataError, match=message) as caught:
+        yield
+    assert caught.type is DataError
 
 
 @pytest.fixture
@@ -172,13 +205,12 @@ def test_frames_that_an_edit_list_hides_are_not_counted(tmp_path):
     assert [numbers(clip) for clip in clips(videos)] == [[5, 6], [24, 25]]
 
 
-def test_a_real_video_equals_opencv(outside):
+def test_a_real_video_equals_pyav(outside):
     path = outside / "video-caffe/UCF-101_Rowing_g16_c03.avi"
-    capture = cv2.VideoCapture(str(path))
-    expected = np.stack([capture.read()[1][..., ::-1] for _ in range(135)]).transpose(3, 0, 1, 2)
+    expected = sequential(path.read_bytes())
     starts = [*range(1, 120, 16), 120]
     for start, clip in zip(starts, clips(source(path, starts)), strict=True):
-        np.testing.assert_allclose(clip, expected[:, start - 1 : start + 15], atol=3)
+        np.testing.assert_array_equal(clip, expected[:, start - 1 : start + 15])
 
 
 @given(
@@ -287,12 +319,99 @@ def test_a_frame_that_the_decoder_would_patch_up_is_damaged(tmp_path):
 
 def test_colours_that_ffmpeg_cannot_convert_are_not_called_damage(tmp_path, monkeypatch):
     monkeypatch.setitem(KINDS, "YCgCo", ("mp4", "libx264", {"x264-params": "colormatrix=YCgCo"}))
-    with pytest.raises(DamagedSample, match=r"cannot convert the video's colours .*yuv420p"):
+    with unsupported(r"cannot convert the video's colours .*yuv420p"):
         whole(saved(tmp_path, encode("YCgCo", 2)))
 
 
+@pytest.mark.parametrize("early", [0, 3])
+@pytest.mark.parametrize("container", ["mp4", "matroska"])
+@pytest.mark.parametrize("kind", ["mp4, open GOP", "mp4, hevc"])
+def test_a_video_that_was_cut_without_encoding_is_sound(tmp_path, monkeypatch, kind, container, early):
+    monkeypatch.setitem(KINDS, "18", ("mp4", "libx264", {"x264-params": "keyint=18:scenecut=0:b-adapt=0:open-gop=1"}))
+    uncut, first = (encode("18"), 18) if "GOP" in kind else (encode(kind), 12)
+    path = saved(tmp_path, cut_without_encoding(uncut, container, early))
+    expected = sequential(uncut)[:, first:]
+    np.testing.assert_array_equal(whole(path), expected)
+    for start, clip in zip((0, 9, 19), clips(source(path, [1, 10, 20], new_length=3)), strict=True):
+        np.testing.assert_array_equal(clip, expected[:, start : start + 3])
+
+
+def test_damage_in_the_first_frames_is_not_taken_for_a_cut(tmp_path):
+    content = encode("mp4, open GOP")
+    for packet in list(av.open(io.BytesIO(content)).demux(video=0))[:2]:
+        start, stop = packet.pos + packet.size - 20, packet.pos + packet.size
+        with pytest.raises(DamagedSample):
+            whole(saved(tmp_path, content[:start] + bytes(stop - start) + content[stop:]))
+
+
+@pytest.mark.parametrize(
+    ("container", "codec", "coded"),
+    [
+        ("ogg", "libvpx", "yuv420p"),
+        ("ivf", "libvpx", "yuv420p"),
+        ("asf", "wmv2", "yuv420p"),
+        ("mxf", "mpeg2video", "yuv420p"),
+        ("gif", "gif", "rgb8"),
+        ("yuv4mpegpipe", "rawvideo", "yuv420p"),
+    ],
+)
+def test_the_rarer_containers_are_whole_or_damaged(tmp_path, container, codec, coded):
+    content = written(container, codec, [painted(number) for number in range(20)], coded=coded)
+    assert numbers(whole(saved(tmp_path, content))) == list(range(20))
+    for size in range(len(content) // 3, len(content) * 9 // 10, len(content) // 7):
+        with pytest.raises(DamagedSample):
+            whole(saved(tmp_path, content[:size]))
+
+
+def test_sound_files_that_are_not_supported_are_not_damaged(tmp_path):
+    frames, sound = [painted(0), painted(1)], io.BytesIO()
+    with av.open(sound, "w", format="matroska") as output:
+        stream = output.add_stream("pcm_s16le", rate=8000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 800), np.int16), layout="mono")
+        frame.rate = 8000
+        output.mux(stream.encode(frame))
+    for content, message in (
+        (encode("avi").replace(b"FMP4", b"QQQQ"), "no decoder"),
+        (sound.getvalue(), "no video stream"),
+        (written("rm", "rv20", frames), "RealMedia"),
+        (written("apng", "apng", frames, coded="rgb24"), "PNG"),
+        (written("mjpeg", "mjpeg", frames, coded="yuvj420p"), "JPEG"),
+    ):
+        with unsupported(message):
+            whole(saved(tmp_path, content))
+
+
+@pytest.mark.parametrize(("format", "bits", "bands"), [("gray", 8, 1), ("gray16le", 12, 1), ("gbrp12le", 8, 3)])
+def test_a_video_with_its_own_depth_and_bands(tmp_path, format, bits, bands):
+    frames = np.random.default_rng(0).integers(0, 2**bits, (4, 32, 64, bands), "u1" if format == "gray" else "u2")
+    path = saved(tmp_path, written("matroska", "ffv1", frames.squeeze(), format, format))
+    (clip,) = clips(source(path, [2], new_length=2, pixels="stored"))
+    np.testing.assert_array_equal(clip, frames[1:3].transpose(3, 0, 1, 2), strict=True)
+    assert next(clips(source(path, new_length=4, pixels="rgb8"))).shape == (3, 4, 32, 64)
+    if format != "gray":
+        with unsupported("pixels: stored"):
+            whole(path)
+
+
+def test_a_deep_video_may_begin_in_the_dark(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 2**16, (3, 32, 64), np.uint16)
+    frames[0] >>= 8
+    path = saved(tmp_path, written("matroska", "ffv1", frames, "gray16le", "gray16le"))
+    np.testing.assert_allclose(whole(path)[0], frames / 257, atol=2)
+    assert next(clips(source(path, [1], new_length=1))).max() <= 2
+
+
+def test_a_folder_of_deep_frames(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 4096, (3, 8, 8), np.uint16)
+    for number, frame in enumerate(frames):
+        Image.fromarray(frame).save(tmp_path / f"{number}.tif")
+    np.testing.assert_array_equal(next(clips(source(tmp_path, new_length=3, pixels="stored")))[0], frames, strict=True)
+    with unsupported("frame 1 of the folder's 3: .*pixels: stored"):
+        whole(tmp_path)
+
+
 def test_frames_that_change_size(tmp_path):
-    with pytest.raises(DamagedSample, match="from 64x32 to 80x48, after 5"):
+    with unsupported("from 64x32 .* to 80x48 .* after 5"):
         whole(saved(tmp_path, encode("raw h264", 5) + encode("raw h264", 5, size=(48, 80))))
 
 
@@ -315,7 +434,7 @@ def test_a_video_past_the_limit_is_refused_at_once(tmp_path, monkeypatch, packet
 def test_text_and_playlists_are_not_videos(tmp_path, monkeypatch, text):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "real.ts").write_bytes(encode("ts"))
-    with pytest.raises(DamagedSample, match=r"empty|not a video"):
+    with unsupported("playlist") if "real" in text else pytest.raises(DamagedSample, match=r"empty|not a video"):
         whole(saved(tmp_path, text.encode()))
 
 
@@ -352,7 +471,8 @@ def test_folders_of_frames(tmp_path, pattern, first):
     [
         ([], "no numbered images"),
         (["image_0001.jpg", "image_0003.jpg"], 'missing between "image_0001.jpg" and "image_0003.jpg"'),
-        (["image_0002.jpg", "image_0003.jpg"], 'before "image_0002.jpg" are missing'),
+        (["image_0002.jpg", "image_0003.jpg"], 'run from "image_0002.jpg"'),
+        (["0.jpg", "5.jpg", "10.jpg"], "cannot be placed"),
         (["1.jpg", "01.jpg"], "both frame 1"),
         (["1.jpg", "1.png"], "both frame 1"),
         (["img_1.jpg", "flow_x_2.jpg"], "not of one numbered series"),
@@ -360,12 +480,14 @@ def test_folders_of_frames(tmp_path, pattern, first):
     ],
 )
 def test_folders_that_are_not_one_whole_series(tmp_path, names, message):
-    with pytest.raises(DamagedSample, match=message):
+    with pytest.raises(DataError, match=message) as caught:
         source(frame_folder(tmp_path, names), [1]).load(0)
+    assert (caught.type is DamagedSample) == (not names or "missing" in message)
 
 
-def test_an_excerpt_keeps_its_numbers_if_the_list_has_no_starts(tmp_path):
-    assert numbers(whole(frame_folder(tmp_path, ["99.png", "100.png", "101.png"]))) == [0, 1, 2]
+@pytest.mark.parametrize("names", [["99.png", "100.png", "101.png"], ["0.png", "5.png", "10.png"]])
+def test_an_excerpt_keeps_its_numbers_if_the_list_has_no_starts(tmp_path, names):
+    assert numbers(whole(frame_folder(tmp_path, names))) == [0, 1, 2]
 
 
 def test_a_damaged_frame_in_a_folder_is_named(tmp_path):

@@ -5,20 +5,24 @@ That decode also makes a table of where each frame came from and of its pixels' 
 a key frame and leaves out what it can, and the hashes prove that the frames are the same.
 """
 
+import errno
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import dropwhile, islice
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import xxhash
 
-from hpcreader.core.errors import DamagedSample, import_extra
+from hpcreader.core.errors import DamagedSample, DataError
+from hpcreader.formats.image.picture import Picture, Pixels
+from hpcreader.formats.signatures import VIDEO, format_of
 from hpcreader.formats.video import containers, stacking
+from hpcreader.formats.video.conversion import Converter, pyav
 
-_DECODING = {"max_pixels": str(8192 * 8192)}
+_MAX_PIXELS = 8192 * 8192
+_DECODING = {"max_pixels": str(_MAX_PIXELS)}
 # Only formats that hold their own frames: a playlist would open other files, or URLs.
 _FORMATS = "avi,mov,matroska,mpegts,mpeg,flv,asf,ogg,mxf,nut,ivf,gif,dv,yuv4mpegpipe,h264,hevc,m4v,mpegvideo"
 _OPENING = _DECODING | {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
@@ -45,48 +49,74 @@ class _Frame(NamedTuple):
     key_position: int
 
 
+class _RoughStart(Exception):
+    """The decoder stumbled where it does in a video that was cut without re-encoding."""
+
+
 TABLE_WIDTH = len(_Frame._fields)
 _BEGINNING = _Key(0, 0, -1)
 
 
-def decode(data: np.ndarray, stop: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-    """The frames before `stop` as (T, H, W, 3) RGB, and their table."""
+def decode(data: np.ndarray, pixels: Pixels, stop: int | None = None) -> tuple[Picture, np.ndarray]:
+    """The frames before `stop`, stacked, and their table."""
+    try:
+        return _decode(data, pixels, stop, was_cut=False)
+    except _RoughStart:
+        return _decode(data, pixels, stop, was_cut=True)
+
+
+def _decode(data: np.ndarray, pixels: Pixels, stop: int | None, *, was_cut: bool) -> tuple[Picture, np.ndarray]:
+    """A video that was cut from a longer one is taken from its first key frame.
+
+    In H.264 even later frames may name ones that were cut away, without using them. A strict decoder stops at that,
+    while a lenient one still marks each frame that it has to patch up.
+    """
     with _open(data) as stream:
         packets = list(_packets(stream))
         containers.check_whole(data, stream, packets)
         keys = {n: _key(n, packet) for n, packet in enumerate(packets) if packet.is_keyframe}
+        first_key, second_key, *_ = *keys, len(packets), len(packets)
+        is_h264, convert = stream.codec_context.name == "h264", Converter(pixels)
         origins: list[tuple[int, ...]] = []
 
-        def frames() -> Iterator[np.ndarray]:
-            to_rgb, key = _converter(), _BEGINNING
-            stream.codec_context.options = _STRICT
-            for number, packet in enumerate([*packets, None]):
-                for frame in _feed(stream, packet, number):
+        def frames() -> Iterator[Picture]:
+            key, start = _BEGINNING, first_key if was_cut else 0
+            stream.codec_context.options = _DECODING if was_cut and is_h264 else _STRICT
+            for number, packet in enumerate([*packets[start:], None], start):
+                try:
+                    decoded = _feed(stream, packet, number)
+                except pyav().FFmpegError:
+                    if keys and not was_cut and number < (second_key if is_h264 else first_key):
+                        raise _RoughStart from None
+                    raise
+                for frame in decoded:
                     if frame.is_corrupt:
                         raise DamagedSample(f"frame {len(origins) + 1} is damaged")
-                    key = keys.get(frame.pts, key) if origins else key
+                    key = keys.get(frame.pts, key) if origins or was_cut else key
                     origins.append((number if frame.pts is None else frame.pts, *key))
-                    yield to_rgb(frame)
+                    yield convert(frame)
 
         most = min(len(packets), stop or len(packets))
         video = stacking.stack(islice(frames(), stop), most)
-    return video, np.array([(_digest(f), *origin) for f, origin in zip(video, origins, strict=True)], np.int64)
+    if stop is None:
+        convert.require_content_kept()
+    return video, np.array([(_digest(f), *origin) for f, origin in zip(video.values, origins, strict=True)], np.int64)
 
 
-def decode_some(data: np.ndarray, table: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def decode_some(data: np.ndarray, table: np.ndarray, wanted: np.ndarray, pixels: Pixels) -> np.ndarray:
     """These frames, byte for byte as `decode` gave them."""
     rows = [_Frame(*row) for row in table[wanted].tolist()]
-    with suppress(DamagedSample):
-        found = _shortcut(data, rows)
-        clip = stacking.stack((found[row.packet] for row in rows if row.packet in found), len(rows))
+    with suppress(DataError):
+        found = _shortcut(data, rows, Converter(pixels or "rgb8"))
+        clip = stacking.stack((found[row.packet] for row in rows if row.packet in found), len(rows)).values
         if [_digest(frame) for frame in clip] == [row.digest for row in rows]:
             return clip
-    return decode(data, int(wanted.max()) + 1)[0][wanted]
+    return decode(data, pixels, int(wanted.max()) + 1)[0].values[wanted]
 
 
-def _shortcut(data: np.ndarray, rows: list[_Frame]) -> dict[int, np.ndarray]:
+def _shortcut(data: np.ndarray, rows: list[_Frame], convert: Converter) -> dict[int, Picture]:
     """Packet number to pixels, from the fewest packets that should give these frames."""
-    needed, found, to_rgb = {row.packet for row in rows}, {}, _converter()
+    needed, found = {row.packet for row in rows}, {}
     with _open(data, _NO_TRIAL_DECODE) as stream:
         decoder, runs = stream.codec_context, _runs(rows)
         decoder.options = _DECODING
@@ -96,7 +126,7 @@ def _shortcut(data: np.ndarray, rows: list[_Frame]) -> dict[int, np.ndarray]:
             run = islice(packets, key.packet - at, last + 1 - at)
             for number, packet in enumerate([*run, None], key.packet):
                 decoder.skip_frame = "DEFAULT" if packet is None or number in needed else "NONREF"
-                found.update({f.pts: to_rgb(f) for f in _feed(stream, packet, number) if f.pts in needed})
+                found.update({f.pts: convert(f) for f in _feed(stream, packet, number) if f.pts in needed})
             decoder.flush_buffers()
             at = last + 1
     return found
@@ -130,7 +160,7 @@ def _packets_from(stream: Any, key: _Key) -> Iterator[Any]:
 
 
 def _key(number: int, packet: Any) -> _Key:
-    indexed = containers.kind(packet.stream) in ("avi", "mov", "matroska")
+    indexed = containers.kind(packet.stream.container) in ("avi", "mov", "matroska")
     if number > _SEEK_BEYOND and indexed and packet.dts is not None and packet.pos is not None:
         return _Key(number, packet.dts, packet.pos)
     return _Key(number, 0, -1)
@@ -143,55 +173,53 @@ def _feed(stream: Any, packet: Any, number: int) -> list[Any]:
     return stream.codec_context.decode(packet)
 
 
-def _converter() -> Callable[[Any], np.ndarray]:
-    """A function from frames to RGB, turned upright as a player shows the first of them."""
-    av = _av()
-    reformatter = av.video.reformatter.VideoReformatter()
-    matrix: list[int] = []
-
-    def to_rgb(frame: Any) -> np.ndarray:
-        if not matrix:
-            stated = frame.side_data.get("DISPLAYMATRIX")
-            matrix.extend((1, 0, 0, 1) if stated is None else np.frombuffer(stated, np.int32)[[0, 1, 3, 4]].tolist())
-        x_from_x, y_from_x, x_from_y, y_from_y = matrix
-        try:
-            pixels = reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray()
-        except av.FFmpegError as error:
-            colours = f"{frame.format.name}, matrix coefficients {frame.colorspace}"
-            raise DamagedSample(f"FFmpeg cannot convert the video's colours ({colours}): re-encode it") from error
-        if abs(y_from_x) > abs(x_from_x):
-            return pixels.swapaxes(0, 1)[:: -1 if y_from_x < 0 else 1, :: -1 if x_from_y < 0 else 1]
-        return pixels[:: -1 if y_from_y < 0 else 1, :: -1 if x_from_x < 0 else 1]
-
-    return to_rgb
-
-
 def _digest(frame: np.ndarray) -> int:
     return xxhash.xxh3_64_intdigest(frame.data) >> 1
 
 
 @contextmanager
 def _open(data: np.ndarray, options: dict[str, str] | None = None) -> Iterator[Any]:
-    """The first video stream. FFmpeg's complaints inside the block become `DamagedSample`."""
-    av = _av()
+    """The first video stream. FFmpeg's complaints inside the block become our errors."""
+    av = pyav()
     if not len(data):
         raise DamagedSample("the file is empty")
-    fault = "not a video in a known format, or its header is damaged or missing"
     try:
-        with av.open(_Memory(data), "r", options=_OPENING | (options or {}), metadata_errors="replace") as container:
-            cover = av.stream.Disposition.attached_pic
-            stream = next((s for s in container.streams.video if not s.disposition & cover), None)
-            if stream is None or stream.codec_context is None:
-                raise DamagedSample("the file has no video stream that PyAV can decode")
-            stream.codec_context.thread_count = 1
-            fault = "the video is damaged"
-            yield stream
+        container = av.open(_Memory(data), "r", options=_OPENING | (options or {}), metadata_errors="replace")
     except av.FFmpegError as error:
-        raise DamagedSample(f"{fault} ({error.strerror})") from error
+        if (name := format_of(data)) not in (None, VIDEO, "GIF"):
+            raise _unsupported(f"it is {name}") from error
+        raise _fault("not a video in a known format, or its header is damaged or missing", error) from error
+    with container:
+        try:
+            yield _video_stream(container, data)
+        except av.FFmpegError as error:
+            raise _fault("the video is damaged", error) from error
 
 
-def _av() -> ModuleType:
-    return import_extra("av", package="PyAV", extra="video", needed_by='reader "video"')
+def _video_stream(container: Any, data: np.ndarray) -> Any:
+    cover = pyav().stream.Disposition.attached_pic
+    stream = next((s for s in container.streams.video if not s.disposition & cover), None)
+    if stream and stream.codec_context and stream.width * stream.height <= _MAX_PIXELS:
+        stream.codec_context.thread_count = 1
+        return stream
+    containers.check_chain(data, container)
+    if not container.streams:
+        raise DamagedSample("the video is damaged or cut short: it has no streams")
+    if stream and stream.codec_context:
+        raise DataError(f"its frames are {stream.width}x{stream.height}, which is more than {_MAX_PIXELS:,} pixels")
+    raise _unsupported("FFmpeg has no decoder for its codec" if stream else "it has no video stream")
+
+
+def _fault(what: str, error: Any) -> DataError:
+    errors = pyav().error
+    lacking = errors.PatchWelcomeError, errors.DecoderNotFoundError, errors.ExperimentalError
+    if isinstance(error, lacking) or error.errno in (errno.ENOSYS, errno.ENOTSUP):
+        return _unsupported(error.strerror)
+    return DamagedSample(f"{what} ({error.strerror})")
+
+
+def _unsupported(why: str) -> DataError:
+    return DataError(f"the file is not supported as a video ({why}): list one in a usual format, such as H.264 in MP4")
 
 
 class _Memory:

@@ -4,12 +4,12 @@ from functools import cached_property
 
 import numpy as np
 
-from hpcreader.config.model import Reader
 from hpcreader.core.errors import DamagedSample
-from hpcreader.core.fields import Field, Sample
-from hpcreader.core.listing import Listing
+from hpcreader.core.fields import Field, Fields, Sample
 from hpcreader.formats.base import MediaSource
-from hpcreader.formats.image.source import read_file
+from hpcreader.formats.image.decoding import read_file
+from hpcreader.formats.image.picture import Picture
+from hpcreader.formats.image.stored import PixelType, pixel_type, values_of
 from hpcreader.formats.video import files, folders
 
 _NONE = np.empty(0, np.int64)
@@ -22,9 +22,15 @@ class VideoSource(MediaSource):
     run, `frames`, the table of a file's frames. Whichever does not apply is empty.
     """
 
-    def __init__(self, reader: Reader, listing: Listing) -> None:
-        super().__init__(reader, listing)
-        self.fields = {"data": Field(np.dtype(np.uint8), (3, reader.new_length, None, None), "clip")}
+    encoded_fields: Fields = {  # noqa: RUF012
+        "data": Field(np.dtype(np.uint8), (None,)),
+        "ends": Field(np.dtype(np.int64), (None,)),
+        "frames": Field(np.dtype(np.int64), (None, files.TABLE_WIDTH)),
+    }
+
+    @cached_property
+    def fields(self) -> Fields:  # type: ignore[override]
+        return {"data": Field(self._type.dtype, (self._type.bands, self.reader.new_length, None, None), "clip")}
 
     def load(self, entry: int) -> Sample:
         path = self.listing.path(entry)
@@ -35,13 +41,13 @@ class VideoSource(MediaSource):
             return {"data": data, "ends": ends}
 
     def decode(self, encoded: Sample) -> Sample:
-        data, ends = encoded["data"], encoded["ends"]
+        data, ends, pixels = encoded["data"], encoded["ends"], self.reader.pixels
         if len(ends):
-            frames, table = folders.decode(data, ends, np.arange(len(ends))), _NONE
+            video, table = folders.decode(data, ends, np.arange(len(ends)), pixels), _NONE
         else:
-            frames, table = files.decode(data)
+            video, table = files.decode(data, pixels)
         encoded["frames"] = table.reshape(-1, files.TABLE_WIDTH)
-        return _channels_first(frames)
+        return _channels_first(values_of(video, self._type))
 
     def cut(self, decoded: Sample, entry: int, draw: float | None) -> Sample:
         video = decoded["data"]
@@ -51,13 +57,14 @@ class VideoSource(MediaSource):
         return _channels_first(np.moveaxis(video, 0, -1)[wanted])
 
     def extract(self, encoded: Sample, entry: int, draw: float | None) -> Sample:
-        data, ends, table = encoded["data"], encoded["ends"], encoded.get("frames")
+        data, ends, table, pixels = encoded["data"], encoded["ends"], encoded.get("frames"), self.reader.pixels
         if len(ends):
-            return _channels_first(folders.decode(data, ends, self._clip(len(ends), entry, draw)))
+            clip = folders.decode(data, ends, self._clip(len(ends), entry, draw), pixels)
+            return _channels_first(values_of(clip, self._type))
         if table is not None:
-            return _channels_first(files.decode_some(data, table, self._clip(len(table), entry, draw)))
+            return _channels_first(files.decode_some(data, table, self._clip(len(table), entry, draw), pixels))
         start = self._start(entry)
-        frames, _ = files.decode(data, None if start is None else start + self._span)
+        frames = values_of(files.decode(data, pixels, None if start is None else start + self._span)[0], self._type)
         return _channels_first(frames[self._clip(len(frames), entry, draw)])
 
     def _clip(self, length: int, entry: int, draw: float | None) -> np.ndarray:
@@ -83,6 +90,16 @@ class VideoSource(MediaSource):
     @property
     def _span(self) -> int:
         return (self.reader.new_length - 1) * self.reader.frame_stride + 1
+
+    @cached_property
+    def _type(self) -> PixelType:
+        def first_frame(entry: int) -> Picture:
+            data, ends = self.load(entry).values()
+            return (
+                folders.decode(data, ends, np.arange(1), "stored") if len(ends) else files.decode(data, "stored", 1)[0]
+            )
+
+        return pixel_type(self, first_frame)
 
     @cached_property
     def _lists_starts(self) -> bool:

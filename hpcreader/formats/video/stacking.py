@@ -5,32 +5,35 @@ from collections.abc import Iterator
 import numpy as np
 
 from hpcreader.core.errors import DamagedSample, DataError
+from hpcreader.formats.image.picture import Picture
+from hpcreader.formats.image.stored import PixelType
 
 MAX_VIDEO_BYTES = 4 << 30
 
 
-def stack(frames: Iterator[np.ndarray], most: int) -> np.ndarray:
-    """Up to `most` (H, W, 3) frames as (T, H, W, 3). A video past the limit is refused at its first frame."""
+def stack(frames: Iterator[Picture], most: int) -> Picture:
+    """Up to `most` frames, as values of (T, H, W, bands). A video past the limit is refused at its first frame."""
     first = next(frames, None)
     if first is None:
         raise DamagedSample("the video has no frames")
-    if most * first.nbytes > MAX_VIDEO_BYTES:
+    if most * first.values.nbytes > MAX_VIDEO_BYTES:
         raise DataError(
-            f"{most} frames of {_size(first)} take {most * first.nbytes / 2**30:.1f} GiB decoded, and the limit is "
-            f"{MAX_VIDEO_BYTES / 2**30:g} GiB a video: split it or scale it down"
+            f"{most} frames of {_size(first)} take {most * first.values.nbytes / 2**30:.1f} GiB decoded, and the limit "
+            f"is {MAX_VIDEO_BYTES / 2**30:g} GiB a video: split it or scale it down"
         )
-    video = np.empty((most, *first.shape), np.uint8)
-    video[0] = first
+    video = np.empty((most, *first.values.shape), first.values.dtype)
+    video[0] = first.values
     count = 1
     for frame in frames:
-        if frame.shape != first.shape:
-            raise DamagedSample(f"the frames change size, from {_size(first)} to {_size(frame)}, after {count} of them")
+        if frame.values.shape != first.values.shape or frame.depth != first.depth:
+            before, after = (f"{_size(picture)} in {PixelType.of(picture)}" for picture in (first, frame))
+            raise DataError(f"the frames change from {before} to {after}, after {count} of them: make them all alike")
         if count == most:
-            raise DamagedSample(f"the video has more frames than the {most} that its container holds")
-        video[count] = frame
+            raise DataError(f"the video has more frames than the {most} that its container holds: re-encode it")
+        video[count] = frame.values
         count += 1
-    return video[:count]
+    return first._replace(values=video[:count])
 
 
-def _size(frame: np.ndarray) -> str:
-    return f"{frame.shape[1]}x{frame.shape[0]}"
+def _size(frame: Picture) -> str:
+    return f"{frame.values.shape[1]}x{frame.values.shape[0]}"

@@ -23,11 +23,12 @@ def size_offset(encoded: np.ndarray) -> int:
     return 0
 
 
-def decode_top(encoded: np.ndarray, offset: int, rows: Callable[[int, int], int]) -> np.ndarray:
-    """(H, W, 3), of which only the first `rows(H, W)` rows are filled. Damage further down goes unnoticed."""
+def decode_top(encoded: np.ndarray, offset: int, bands: int, rows: Callable[[int, int], int]) -> np.ndarray:
+    """(H, W, bands), of which only the first `rows(H, W)` rows are filled. Damage further down goes unnoticed."""
     height, width = struct.unpack_from(">HH", encoded.data, offset)
     shortened = bytearray(encoded.data)
     struct.pack_into(">H", shortened, offset, min(rows(height, width) + MARGIN, height))
-    pixels = np.empty((height, width, 3), np.uint8)
-    simplejpeg.decode_jpeg(shortened, buffer=pixels, strict=False)  # it would object to the bytes that are left over
+    pixels = np.empty((height, width, bands), np.uint8)
+    # If strict, it would object to the bytes that are left over.
+    simplejpeg.decode_jpeg(shortened, "GRAY" if bands == 1 else "RGB", buffer=pixels, strict=False)
     return pixels
