@@ -139,7 +139,7 @@ def _picture(values: np.ndarray, page: Any, pixels: Pixels) -> Picture:
         colours = "RGB"  # by the decoder
     palette = None
     if colours == "P":
-        palette = (page.colormap.T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
+        palette = (page.colormap.reshape(3, -1).T >> (8 if page.colormap.max() > 255 else 0)).astype(np.uint8)
     if pixels == "stored":
         return Picture(values, "bands", white, palette)
     if values.shape[2] < _BANDS.get(colours, math.inf):
