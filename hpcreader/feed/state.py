@@ -7,7 +7,7 @@ import xxhash
 
 from hpcreader.core.errors import StateError
 from hpcreader.order import ORDER_VERSION, Order, Steps
-from hpcreader.store.content import differs
+from hpcreader.store.content import first_change
 
 STATE_VERSION = 2  # version 1 lacks the content after the fingerprint
 MEANINGS = {
@@ -52,7 +52,7 @@ def read_state(
     if changed:
         differences = (f"{MEANINGS[key]}: {state.get(key)} then, {expected[key]} now" for key in changed)
         raise StateError(f"the state was saved with another {'; and another '.join(differences)}")
-    if not data_changed and differs(content, content_now):
+    if not data_changed and first_change(content, content_now) is not None:
         raise StateError(
             "the list is the same, but its samples are not those that the state was saved with: the files were written "
             "again, so ids, and any split, now stand for other data. To go on all the same, call "

@@ -65,7 +65,7 @@ class ArraySource(Source, ABC):
         """Put these samples of the entry (int64, ascending, distinct) in `out`, with the catalog's types.
 
         A fixed field's column is a C-contiguous array to fill; a ragged one's is a list to append each sample's array
-        to, or else one `Ragged` with them all. Raises `WiderFields` if a sample does not fit a catalog that is not exact.
+        to, or else one `Ragged` with them all. Raises `WiderFields` if a sample does not fit an inexact catalog.
         """
 
     def read_part(
@@ -80,7 +80,7 @@ class MediaSource(Source, ABC):
 
     #: What `cut` returns, with `None` for every length that only the files can tell.
     fields: Fields
-    #: The arrays of the encoded form, once `decode` has run on it.
+    #: Every array of the encoded form, as it stands once `decode` has run on it.
     encoded_fields: Fields
 
     @abstractmethod

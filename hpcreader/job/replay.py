@@ -23,7 +23,7 @@ from hpcreader.job.agreement import ConfigSource
 from hpcreader.job.offline import OfflineRole, offline_role
 from hpcreader.job.rank import Rank
 from hpcreader.order import StepPlan
-from hpcreader.store.content import content_now, differs
+from hpcreader.store.content import content_now, first_change
 from hpcreader.store.store import Store
 
 if TYPE_CHECKING:
@@ -102,17 +102,17 @@ def _replay(
         Selection.of(offline.catalog, offline.roles),
     )
     with closing(Store(reader, offline.catalog, selection, source, this_rank.cluster, this_rank.workers)) as store:
-        if offline.content and differs(offline.content, content_now(store, this_rank.meter)):
-            raise StateError(
-                f"the files of {offline.catalog.listing.origin} were written again since the run, so this is not the "
-                "batch that it had. To see the step of today's data, give the config in place of the run record"
-            )
         supply = Supply(store, offline.order, this_rank.meter)
         if offline.skipped is None and offline.reader.max_bad_samples:
             offline = _with_holes(offline, supply, epoch, start)
         plan = offline.planner(rank).plan(epoch, start, 1)
         steps = bound_alone(supply, offline.planner(None).plan(epoch, start, 1).ids)
         columns = steps.alone(epoch, plan.ids)
+        if offline.content and (k := first_change(offline.content, content_now(store, this_rank.meter))) is not None:
+            raise StateError(
+                f"{store.files.describe([selection.witnesses()[k]])}: it is not what the run read, so the data was "
+                "written again. To see this step of today's data, give the config in place of the run record"
+            )
     # Only preload, and so only a record, knows whether all the images have one size.
     if offline.skipped is None and store.decoder:
         columns = {name: _stacked_if_alike(column, steps.pipeline.fields[name]) for name, column in columns.items()}

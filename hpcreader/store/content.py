@@ -41,11 +41,12 @@ def content_now(store: Store, meter: Meter) -> str:
     return _text(store, ids, digests)
 
 
-def differs(then: str, now: str) -> bool:
-    """Digests that were taken of other fields, or of another subset, say nothing."""
+def first_change(then: str, now: str) -> int | None:
+    """Which witness differs, if any does. Digests that were taken of other fields, or of another subset, say nothing."""
     (setting, old), (same, new) = (text.partition(":")[::2] for text in (then, now))
     pairs = [(old[at : at + DIGITS], new[at : at + DIGITS]) for at in range(0, min(len(old), len(new)), DIGITS)]
-    return setting == same and any(one != other and UNKNOWN not in (one, other) for one, other in pairs)
+    changed = [k for k, (one, other) in enumerate(pairs) if one != other and UNKNOWN not in (one, other)]
+    return changed[0] if changed and setting == same else None
 
 
 def digest_of_file(encoded: Sample) -> str:

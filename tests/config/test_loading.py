@@ -44,7 +44,7 @@ def test_defaults_and_paths(write, tmp_path):
     config = load_config(write("configs/a.yaml", CONFIG))
     train, test = config.reader
     assert (train.name, train.role, train.shuffle, train.where) == ("image", "train", True, "configs/a.yaml:5")
-    assert (train.mini_batch_size, train.batch_size_per_rank, train.last_batch) == (256, None, "drop")
+    assert (train.mini_batch_size, train.batch_size_per_rank, config.last_batch) == (256, None, "drop")
     assert (test.mini_batch_size, test.batch_size_per_rank, test.shuffle) == (None, 4, False)
     assert train.sample_list == str(tmp_path / "configs/lists/train.txt")
     assert [(t.name, t.args, t.where) for t in train.transforms] == [

@@ -104,7 +104,7 @@ def test_a_pass_is_the_next_epoch_and_begins_at_its_first_next(train):
 
 
 def test_state_counts_what_was_delivered(train):
-    for steps, expected in [(0, (4, 0)), (1, (4, 5)), (4, (4, 20)), (5, (5, 0))]:
+    for steps, expected in [(0, (4, 0)), (1, (4, 0)), (2, (4, 10)), (4, (4, 20)), (5, (5, 0))]:
         state = state_at(train, 4, steps)
         assert (state["epoch"], state["position"]) == expected
 
@@ -124,7 +124,7 @@ def test_set_epoch_keeps_a_loaded_step_only_in_its_epoch_and_only_once(train):
 
 def test_epochs_starts_where_the_state_says_whatever_the_loop_does(train):
     train.load_state_dict(state_at(train, 3, 2))
-    assert [places(islice(train, 1)) for _ in train.epochs(6)] == [[(3, 2)], [(4, 0)], [(5, 0)]]
+    assert [places(islice(train, 2))[0] for _ in train.epochs(6)] == [(3, 2), (4, 0), (5, 0)]
     assert list(train.epochs(6)) == []
     train.load_state_dict(state_at(train, 3, 5))
     assert list(train.epochs(6)) == [4, 5]
@@ -204,7 +204,7 @@ def test_another_split_or_label_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("change", "said"),
     [
-        ({"version": 2}, "has version 2"),
+        ({"version": 3}, "has version 3"),
         ({"order_version": 2}, "order version 2"),
         ({"position": 24}, "damaged"),
         ({"position": "5"}, "damaged"),

@@ -118,7 +118,7 @@ def test_data_that_has_moved_is_found_by_overrides(tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        ('record":1', 'record":2', "has version 2"),
+        ('record":2', 'record":3', "has version 3"),
         ('"order_version":1', '"order_version":2', "order version 2"),
         ("}]}\n", "", "damaged"),
         ('"skipped":[]', '"skipped":"x"', "damaged"),

@@ -90,8 +90,8 @@ def test_only_the_ranks_own_rows_are_read(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("last_batch", ["short", "pad"])
 def test_holes_are_found_again_with_or_without_a_record(tmp_path, last_batch):
-    reader = kinds.damaged(tmp_path) | {"shuffle": False}
-    config = made.config(reader, batch=5, last_batch=last_batch, run_record=str(tmp_path / "run.json"))
+    reader = kinds.damaged(tmp_path) | {"shuffle": False, "last_batch": last_batch}
+    config = made.config(reader, batch=5, run_record=str(tmp_path / "run.json"))
     for batch in delivered(config):
         for source in config, tmp_path / "run.json":
             assert everything(hpcreader.replay(source, epoch=3, step=batch.step)) == everything(batch)

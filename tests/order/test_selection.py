@@ -125,8 +125,8 @@ def test_only_a_subset_is_read(tmp_path):
     ],
 )
 def test_last_batch(tmp_path, rule, last, valid):
-    reader = made.hdf5_rows(tmp_path, [10]) | {"shuffle": False}
-    with hpcreader.open(made.config(reader, batch=4, last_batch=rule)) as data:
+    reader = made.hdf5_rows(tmp_path, [10]) | {"shuffle": False, "last_batch": rule}
+    with hpcreader.open(made.config(reader, batch=4)) as data:
         batches = list(data["train"])
         assert len(batches) == len(data["train"]) == (2 if rule == "drop" else 3)
     assert (batches[-1].ids.tolist(), batches[-1].valid.tolist(), batches[-1].global_size) == (last, valid, sum(valid))

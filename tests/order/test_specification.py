@@ -149,6 +149,13 @@ def test_any_selection_follows_the_docs(counts, split_by, subset, split_seed, to
     assert {role: ids.tolist() for role, ids in roles.items()} == selection(units, **keys)
 
 
+#: The setting, and then the rows that stand for the golden job's 43.
+CONTENT = "be1c7722:" + "".join(
+    xxhash.xxh3_64_hexdigest(made.row(sample).tobytes() + struct.pack("<q", sample % 10))[:4]
+    for sample in [int(f"{k:05b}"[::-1], 2) * 43 // 32 for k in range(32)]
+)
+
+
 def golden_job(folder):
     reader = made.hdf5_rows(folder, [20, 20, 3]) | {"validation_fraction": 0.2, "split_seed": 3}
     return made.config(reader, seed=42, run_record=str(folder / "run.json"))
@@ -168,7 +175,7 @@ def test_golden_state_and_digest(tmp_path):
         train.set_epoch(7)
         batches = iter(train)
         assert next(batches).ids.tolist() + next(batches).ids.tolist() == expected[:16]
-        assert train.state_dict() == state
+        assert train.state_dict() == state | {"version": 2, "list": f"{state['list']}:{CONTENT}"}
         assert train.stats()["digests"] == {7: digest(expected[:16])}
         train.load_state_dict(state)
         assert [sample for batch in train for sample in batch.ids.tolist()] == expected[16:]
@@ -179,7 +186,10 @@ def test_golden_record(tmp_path):
     with hpcreader.open(golden_job(tmp_path)) as data:
         batch = next(iter(data["train"]))
     record = json.loads((GOLDEN / "record.json").read_text().replace("/data", str(tmp_path)))
-    assert json.loads((tmp_path / "run.json").read_text()) == record
+    today = json.loads((tmp_path / "run.json").read_text())
+    assert (today["readers"][0].pop("content"), today["config"].pop("last_batch")) == (CONTENT, "short")
+    today["config"]["reader"][0]["last_batch"] = "short"
+    assert today == record | {"hpcreader_run_record": 2}
     assert made.samples_of(hpcreader.replay(record, epoch=0, step=0)) == made.samples_of(batch)
 
 

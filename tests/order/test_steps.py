@@ -11,8 +11,15 @@ from hpcreader.core.errors import ConfigError
 from hpcreader.job.roles import check_steps
 from hpcreader.order import Order, Planner, Steps
 
+rules = st.sampled_from([None, "short", "drop", "pad", "join"])
 cuts = st.builds(
-    Steps, st.integers(1, 60), st.integers(1, 20), st.integers(1, 7), st.sampled_from([None, "short", "drop", "pad"])
+    lambda n, batch, ranks, rule: Steps(
+        n, batch, ranks, None if rule == "join" else rule, rule == "join" and n % batch > 0
+    ),
+    st.integers(1, 60),
+    st.integers(1, 20),
+    st.integers(1, 7),
+    rules,
 ).filter(len)
 
 
@@ -22,6 +29,8 @@ def plain_steps(steps):
     whole = [list(range(first, first + batch)) for first in range(0, size, batch)]
     if steps.last_batch == "drop":
         return [step for step in whole if step[-1] < size]
+    if steps.joins_last:
+        whole[-2:] = [whole[-2] + whole[-1]]
     return whole if steps.last_batch == "pad" else [[p for p in step if p < size] for step in whole]
 
 
@@ -29,7 +38,7 @@ def plain_steps(steps):
 def test_steps_and_shares_are_array_splits(steps):
     expected, edges = plain_steps(steps), steps.edges(0, 99)
     assert [list(range(a, b)) for a, b in pairwise(edges)] == expected
-    assert (len(steps), steps.smallest, steps.end) == (len(expected), len(expected[-1]), expected[-1][-1] + 1)
+    assert (len(steps), steps.last_size, steps.end) == (len(expected), len(expected[-1]), expected[-1][-1] + 1)
     for rank in range(steps.ranks):
         for number, (first, length) in enumerate(zip(*steps.shares(edges, rank), strict=True)):
             share = np.array_split(expected[number], steps.ranks)[rank]
@@ -44,7 +53,7 @@ def test_a_start_inside_a_step_goes_on_from_there_and_leaves_no_rank_out(steps, 
     assert (edges[0], edges[-1]) == (start, steps.end)
     assert not (edges[1:-1] % steps.batch_size).any()
     assert edges[1] - start >= min(steps.ranks, steps.batch_size, steps.end - start)
-    assert edges[1] - start < steps.batch_size + steps.ranks
+    assert edges[1] - start < steps.batch_size * (1 + steps.joins_last) + steps.ranks
 
 
 @settings(max_examples=150)

@@ -7,7 +7,7 @@ from scipy.stats import ks_2samp
 from torchvision.ops import box_iou
 from transform_tools import run_many
 
-from hpcreader.config.model import TransformSpec
+from hpcreader.config.model import Reader, TransformSpec
 from hpcreader.core.errors import ConfigError
 from hpcreader.formats.detection import DetectionSource
 from hpcreader.formats.image import ImageSource
@@ -17,6 +17,7 @@ from hpcreader.transforms.geometry.ssd_crop import SsdCrop
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 BELOW_ONE = np.nextafter(1, 0)
+DETECTIONS = DetectionSource(Reader(name="detection"), None).fields
 BOXES = [[10, 8, 50, 40], [70, 20, 110, 80], [20, 60, 60, 90]]
 
 
@@ -29,7 +30,7 @@ def painted(height=96, width=128, boxes=BOXES):
     return {"data": pixels, "boxes": np.float32(boxes).reshape(-1, 4), "label": labels, "difficult": labels == 1}
 
 
-def runner(fields=DetectionSource.fields, **transforms):
+def runner(fields=DETECTIONS, **transforms):
     pipeline = Pipeline([TransformSpec(name=name, args=args) for name, args in transforms.items()])
     plan = pipeline.bind(fields)
 
@@ -209,4 +210,4 @@ def test_arguments_that_would_stall_or_abort_ssd_are_refused(transform, message)
 
 def test_the_crop_needs_boxes():
     with pytest.raises(ConfigError, match="samples have none"):
-        runner(ImageSource.fields, ssd_crop={})
+        runner(ImageSource(Reader(name="image"), None).fields, ssd_crop={})

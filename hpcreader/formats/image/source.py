@@ -1,0 +1,45 @@
+"""One image a sample."""
+
+from functools import cached_property
+
+import numpy as np
+
+from hpcreader.core.fields import Field, Fields, Sample
+from hpcreader.formats.base import MediaSource
+from hpcreader.formats.image.decoding import decode_image, read_file
+from hpcreader.formats.image.jpeg import top
+from hpcreader.formats.image.stored import PixelType, pixel_type, values_of
+
+
+class ImageSource(MediaSource):
+    """`decode` leaves a JPEG's `data` mended, and adds `size_offset`: see `jpeg.top`, or 0 for any other file."""
+
+    encoded_fields: Fields = {  # noqa: RUF012
+        "data": Field(np.dtype(np.uint8), (None,)),
+        "size_offset": Field(np.dtype(np.int64), (1,)),
+    }
+
+    @cached_property
+    def fields(self) -> Fields:  # type: ignore[override]
+        return {"data": Field(self._type.dtype, (self._type.bands, None, None), "image")}
+
+    def load(self, entry: int) -> Sample:
+        return {"data": read_file(self.listing.path(entry))}
+
+    def decode(self, encoded: Sample) -> Sample:
+        picture, jpeg = decode_image(encoded["data"], self.reader.pixels)
+        values = values_of(picture, self._type) if self.reader.pixels == "stored" else picture.values
+        if jpeg is not None:
+            encoded["data"] = jpeg
+        encoded["size_offset"] = np.array([0 if jpeg is None else top.size_offset(jpeg)], np.int64)
+        return {"data": values.transpose(2, 0, 1)}
+
+    def extract(self, encoded: Sample, entry: int, draw: float | None, rows: int | None = None) -> Sample:
+        # Only a file that has once been decoded whole has an offset, so no damage is missed.
+        if offset := int(encoded.get("size_offset", [0])[0]):
+            return {"data": top.decode_top(encoded["data"], offset, self._type.bands, rows).transpose(2, 0, 1)}
+        return self.decode(encoded)
+
+    @cached_property
+    def _type(self) -> PixelType:
+        return pixel_type(self, lambda entry: decode_image(read_file(self.listing.path(entry)), "stored")[0])
