@@ -34,6 +34,11 @@ def _needs_a_list(reader: Reader) -> Iterator[tuple[str, str]]:
         yield "data_file_pattern", f'the {reader.name} reader needs a list of "image annotation" lines, not a pattern'
 
 
+def _needs_a_row_type(reader: Reader) -> Iterator[tuple[str, str]]:
+    if not reader.stored or not reader.stored.dtype:
+        yield "name", 'the raw reader must be told what a row is, as in stored: {dtype: "<u2", shape: []}'
+
+
 SCHEMAS = ("data_schema_filename", "experiment_schema_filename")
 METADATA = "data_set_metadata_filename"
 LABEL_KEYS = {"label_filename", "label_prefix"}
@@ -68,6 +73,24 @@ FORMATS = {
         ARRAY_KEYS | {"unpack", *SCHEMAS, METADATA},
         (".h5", ".hdf5", ".hdf", ".he5", ".nc", ".nc4", ".mat"),
         samples=("row", "file", "group", "window"),
+    ),
+    "netcdf": Format(
+        "hpcreader.formats.netcdf:NetcdfSource",
+        ARRAY_KEYS | {"unpack"},
+        (".nc", ".nc4", ".nc3", ".cdf"),
+        samples=("row", "file", "group", "window"),
+    ),
+    "zarr": Format(
+        "hpcreader.formats.zarr:ZarrSource",
+        ARRAY_KEYS | {"unpack"},
+        (".zarr",),
+        samples=("row", "file", "group", "window"),
+    ),
+    "raw": Format(
+        "hpcreader.formats.raw:RawSource", ARRAY_KEYS | {"stored"}, (".bin", ".raw"), check=_needs_a_row_type
+    ),
+    "nifti": Format(
+        "hpcreader.formats.nifti:NiftiSource", ARRAY_KEYS, (".nii", ".nii.gz"), defaults={"sample": "file"}
     ),
     "numpy": Format("hpcreader.formats.numpy_files:NumpySource", ARRAY_KEYS, (".npy", ".npz")),
     "video": Format(

@@ -42,7 +42,7 @@ def content_now(store: Store, meter: Meter) -> str:
 
 
 def first_change(then: str, now: str) -> int | None:
-    """Which witness differs, if any does. Digests that were taken of other fields, or of another subset, say nothing."""
+    """Which witness differs, if any does. Digests of other fields, or of another subset, say nothing."""
     (setting, old), (same, new) = (text.partition(":")[::2] for text in (then, now))
     pairs = [(old[at : at + DIGITS], new[at : at + DIGITS]) for at in range(0, min(len(old), len(new)), DIGITS)]
     changed = [k for k, (one, other) in enumerate(pairs) if one != other and UNKNOWN not in (one, other)]
