@@ -63,6 +63,7 @@ class Role:
         self._resuming = False  # the next pass goes on from that position
         self._spent: int | None = None  # a loaded epoch of which `last_batch: drop` leaves nothing
         self._pass: object | None = None
+        self._open_passes = 0
         self._delivered: dict[int, Delivered] = {}
         self._samples = self._batches = 0
 
@@ -80,6 +81,11 @@ class Role:
     def epochs_done(self) -> float:
         """With a fraction in mid-epoch."""
         return self._epoch + self._position / max(1, self._steps.samples)
+
+    @property
+    def in_pass(self) -> bool:
+        """Whether a loop over this role has begun, and has neither ended nor been broken off."""
+        return self._open_passes > 0
 
     def set_epoch(self, epoch: int) -> None:
         """Make the next pass that epoch: from its start, or from the loaded step if a loaded state is in it."""
@@ -135,6 +141,13 @@ class Role:
         return self._delivered[epoch].digest
 
     def __iter__(self) -> Iterator[Any]:
+        self._open_passes += 1
+        try:
+            yield from self._one_pass()
+        finally:
+            self._open_passes -= 1
+
+    def _one_pass(self) -> Iterator[Any]:
         self.data.check_usable()
         epoch, start = self._next_start()
         self._go_to(epoch, start)
