@@ -1,22 +1,19 @@
-"""Which device is this rank's."""
+"""Choosing the device on which a rank gets its batches."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass
 
 import torch
 
-from hpcreader.comm import Cluster
+from hpcreader.comm import Cluster, launchers
 from hpcreader.core.errors import ConfigError
 
-# The first that is set decides: mpirun's ranks inherit the value of the Slurm step that started its daemons.
-LOCAL_RANKS = ("OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "FLUX_TASK_LOCAL_ID", "SLURM_LOCALID")
 CHECK_BINDING = "check CUDA_VISIBLE_DEVICES and the launcher's GPU options"
 
 
 @dataclass(frozen=True)
 class View:
-    """What one rank sees."""
+    """The GPUs that one rank sees, and the one that its script has taken."""
 
     gpus: list[str]  # by UUID, since a binding renumbers them from 0
     place: int  # among all the job's ranks on its node
@@ -25,7 +22,7 @@ class View:
 
 
 def choose_device(setting: str, cluster: Cluster, whole_job: bool = True) -> torch.device:
-    """Collective. It also makes that GPU the current one."""
+    """Return this rank's device, and make a GPU the current one. It is collective."""
     if setting == "cpu":
         return torch.device("cpu")
     view = cluster.agree(lambda: _look(setting, cluster.local_rank if whole_job else _place_in_job(cluster)))
@@ -66,4 +63,5 @@ def _look(setting: str, place: int) -> View:
 
 def _place_in_job(cluster: Cluster) -> int:
     """Trainers that share a node each count their own ranks from 0."""
-    return next((int(os.environ[name]) for name in LOCAL_RANKS if name in os.environ), cluster.local_rank)
+    place = launchers.local_rank()
+    return cluster.local_rank if place is None else place

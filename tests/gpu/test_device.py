@@ -10,7 +10,7 @@ from launching import launch, on_ranks
 
 import hpcreader
 from hpcreader.comm import Cluster
-from hpcreader.feed.device import LOCAL_RANKS, View, choose_device, share_out
+from hpcreader.feed.device import View, choose_device, share_out
 
 BINDINGS = {
     "none": (["abcd"] * 4, "abcd"),
@@ -58,7 +58,7 @@ def test_the_scripts_choices_win(current, context, expected):
 def test_a_trainer_that_is_the_fourth_rank_on_its_node(
     fake_cuda, monkeypatch, setting, gpus, current, context, expected
 ):
-    monkeypatch.setenv(LOCAL_RANKS[0], "3")
+    monkeypatch.setenv("OMPI_COMM_WORLD_LOCAL_RANK", "3")
     vars(fake_cuda).update(gpus=gpus, current=current, context=context)
     device = choose_device(setting, Cluster(), whole_job=False)
     assert (str(device), fake_cuda.current) == (expected, device.index)
@@ -99,7 +99,10 @@ def test_choosing_gpu_0_is_told_from_asking_about_it(real_gpu, first, index):
         "import torch; from hpcreader.comm import Cluster; from hpcreader.feed.device import choose_device; "
         f"torch.cuda.{first}; print(choose_device('auto', Cluster(), whole_job=False))"
     )
-    assert launch([sys.executable, "-c", script], None, env={LOCAL_RANKS[0]: "1"}).out.strip() == f"cuda:{index}"
+    assert (
+        launch([sys.executable, "-c", script], None, env={"OMPI_COMM_WORLD_LOCAL_RANK": "1"}).out.strip()
+        == f"cuda:{index}"
+    )
 
 
 def sum_over_nccl(config):
