@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 
-from hpcreader.comm import Cluster, join
+from hpcreader.comm import Cluster, join, launchers
 from hpcreader.comm.facts import mpi_facts
 from hpcreader.comm.resources import cpu_share, free_memory
 from hpcreader.core.errors import ClusterError, ReaderError
@@ -18,7 +18,6 @@ from hpcreader.core.log import size_text
 
 PACKAGES = ("hpcreader", "torch", "mpi4py", "numpy", "h5py")
 EXTRAS = {"video": "av", "filters": "hdf5plugin"}
-RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "FLUX_TASK_RANK", "SLURM_PROCID")
 
 Line = tuple[str, str]
 
@@ -40,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(args: argparse.Namespace) -> None:
     # Before MPI starts, which may end the process.
-    first = next((os.environ[name] for name in RANK_VARIABLES if name in os.environ), "0") == "0"
+    first = not launchers.rank()
     _show(_software(), first)
     try:
         cluster = join()
@@ -62,7 +61,7 @@ def _software() -> Iterator[Line]:
     yield "Python", f"{sys.version.split()[0]}, {sys.executable}"
     yield "packages", ", ".join(f"{name} {_version(name)}" for name in PACKAGES)
     yield "extras", ", ".join(f"{extra} ({name} {_version(name)})" for extra, name in EXTRAS.items())
-    found = filter(None, map(shutil.which, ("srun", "flux", "mpiexec")))
+    found = filter(None, map(shutil.which, launchers.COMMANDS))
     yield "launchers", ", ".join(found) or "none on the PATH"
 
 
