@@ -9,18 +9,24 @@ from concurrent.futures import FIRST_EXCEPTION, wait
 from typing import Any
 
 from hpcreader.comm.cluster import Cluster
-from hpcreader.core.errors import ReaderError
+from hpcreader.core.errors import ClusterError, ConfigError, DataError, ListError, ReaderError
 from hpcreader.core.log import log
 from hpcreader.core.workers import Workers
 
 MEET_EVERY = 0.25  # seconds
 LOG_EVERY = 30.0
+LAST_TASKS = 1.0  # seconds that a fault waits for the tasks under way, one of which may be stuck
+FAULTS = (ClusterError, ConfigError, DataError, ListError)
 
 #: Does a piece of the work, and says how many units that was.
 Task = Callable[[], int]
 
 
 def work_together(cluster: Cluster, tasks: Iterable[Task], threads: int, progress: "Progress") -> None:
+    """Run this rank's tasks. It is collective, and a ReaderError from any task is raised on every rank.
+
+    One that is not among the `FAULTS` is a request to start again, and is raised only once no rank has a task running.
+    """
     remaining, lock, stop = iter(tasks), threading.Lock(), threading.Event()
     done = [0] * threads
 
@@ -47,6 +53,14 @@ def work_together(cluster: Cluster, tasks: Iterable[Task], threads: int, progres
             if cluster.rank == 0:
                 progress.show(int(units))
             working = busy > 0
+    except ReaderError as error:
+        stop.set()
+        if isinstance(error, FAULTS):
+            wait(futures, LAST_TASKS)
+        else:
+            wait(futures)
+            cluster.barrier()
+        raise
     finally:
         stop.set()
         progress.close()
@@ -57,7 +71,7 @@ def work_together(cluster: Cluster, tasks: Iterable[Task], threads: int, progres
 
 
 class Progress:
-    """A bar on a terminal, and a plain line now and then in a batch log."""
+    """It shows a bar on a terminal, and a plain line now and then in a batch log."""
 
     def __init__(self, title: str, total: int, unit: str) -> None:
         self._title, self._total, self._unit = title, total, unit
