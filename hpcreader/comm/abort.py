@@ -18,7 +18,7 @@ FIRST_RANKS_TURN = 5.0  # seconds for rank 0 to print an error that all have, an
 
 
 def world_rank() -> int | None:
-    """None unless MPI is running with several ranks."""
+    """Return this rank's number in the whole job, or None unless MPI is running with several ranks."""
     mpi = sys.modules.get("mpi4py.MPI")
     several = mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1
     return mpi.COMM_WORLD.rank if mpi and several else None
@@ -27,6 +27,12 @@ def world_rank() -> int | None:
 def agreed(error: BaseException) -> bool:
     """Whether every rank is raising it."""
     return isinstance(error, ReaderError) and error.agreed_rank is not None
+
+
+def aborts_at_exit() -> bool:
+    """Whether the script runs under `python -m mpi4py`, which is a request that a failing exit end the job."""
+    main = getattr(sys.modules.get("__main__"), "__spec__", None)
+    return "mpi4py.run" in sys.modules or getattr(main, "name", None) == "mpi4py.run"
 
 
 def end_job() -> NoReturn:
@@ -52,7 +58,7 @@ def end_job_for(error: BaseException) -> NoReturn:
 
 @contextmanager
 def end_job_on_error() -> Iterator[None]:
-    """Around work that peers wait for, and whose failure no caller would see."""
+    """Put this around work that peers wait for, and whose failure no caller would see."""
     try:
         yield
     except BaseException as error:
@@ -61,7 +67,7 @@ def end_job_on_error() -> Iterator[None]:
 
 @cache
 def end_job_on_uncaught_exception() -> None:
-    """Otherwise the failed rank waits in MPI_Finalize for peers that are waiting for it."""
+    """Without this, a failed rank waits in MPI_Finalize for peers that are waiting for it."""
     usual_hook, process, rank, stderr = sys.excepthook, os.getpid(), world_rank(), sys.stderr
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:

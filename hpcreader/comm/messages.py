@@ -1,6 +1,6 @@
 """Byte messages of any size, in pieces that an MPI without large counts can carry."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
@@ -14,13 +14,13 @@ Allocate = Callable[[tuple[int, ...]], np.ndarray]
 
 
 def pieces(array: np.ndarray) -> list[np.ndarray]:
-    """The last piece is always shorter than the largest, which is how a receiver knows it."""
+    """Cut an array into pieces. The last is always shorter than the largest, which is how a receiver knows it."""
     data = array.reshape(-1).view(np.uint8)
     return [data[start : start + LARGEST_PIECE] for start in range(0, len(data) + 1, LARGEST_PIECE)]
 
 
 class Sending:
-    """A message on its way. Keep it until it is `done`."""
+    """This sends one message. Keep it until it is `done`."""
 
     def __init__(self, comm: "MPI.Intracomm", message: np.ndarray, rank: int, tag: int) -> None:
         self._message = message
@@ -31,7 +31,7 @@ class Sending:
 
 
 class Receiving:
-    """The next message with this tag from one rank, or from any. Call `done` until it is.
+    """This receives the next message with this tag from one rank, or from any. Call `done` until it is.
 
     If its size is known to be `at_most` so much, it arrives straight in its place, which saves MPI a copy.
     """
@@ -52,7 +52,7 @@ class Receiving:
 
     @classmethod
     def into(cls, comm: "MPI.Intracomm", rank: int, tag: int, place: np.ndarray) -> Self:
-        """Straight into a C-contiguous array that is smaller than the largest piece."""
+        """Receive straight into a C-contiguous array that is smaller than the largest piece."""
         return cls(comm, rank, tag, lambda _: place.reshape(-1).view(np.uint8), place.nbytes)
 
     def done(self) -> bool:
@@ -71,7 +71,7 @@ class Receiving:
 
     @property
     def size(self) -> int:
-        """In bytes, once it is done."""
+        """The message has this many bytes, once it is done."""
         return sum(map(len, self._pieces[:-1])) + self._status.count
 
     def message(self) -> np.ndarray:
@@ -79,13 +79,13 @@ class Receiving:
 
 
 def until_done(transfers: "list[Sending | Receiving | AllGathering]") -> Generator[bool, None, None]:
-    """Yields each time that some are still under way."""
+    """Yield each time that some of the transfers are still under way."""
     while transfers := [transfer for transfer in transfers if not transfer.done()]:
         yield True
 
 
 class AllGathering:
-    """Every rank's message, to every rank. `at_most` has what is known of each one's size.
+    """This brings every rank's message to every rank. `at_most` has what is known of each one's size.
 
     MPI_Allgatherv would need the exact sizes first, copies the rank's own message, and has 32-bit displacements.
     """
@@ -108,13 +108,3 @@ class AllGathering:
 
     def heard_any(self) -> bool:
         return any(receive.done() for receive in self.receives.values())
-
-
-def arrived(comm: "MPI.Intracomm") -> Iterator[tuple["MPI.Message", "MPI.Status"]]:
-    """Each message that has come. Receive it before taking the next."""
-    from mpi4py import MPI
-
-    status = MPI.Status()
-    # A probe that finds nothing may be the very call that brings a message in.
-    while message := comm.Improbe(status=status) or comm.Improbe(status=status):
-        yield message, status

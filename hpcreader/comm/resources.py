@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from hpcreader.comm import launchers
 from hpcreader.comm.cluster import Cluster
 
 CGROUPS = Path("/sys/fs/cgroup")
@@ -15,7 +16,7 @@ MOST_THREADS = 16  # more only queue for the GIL
 
 
 def free_memory() -> int:
-    """Bytes that can still be had: the least that the node, or any cgroup above this process, has left."""
+    """Return the bytes that can still be had: the least that the node, or any cgroup above this process, has left."""
     room = [psutil.virtual_memory().available]
     for group in _cgroups("memory"):
         for limit_name, anonymous, shared in (
@@ -32,15 +33,16 @@ def free_memory() -> int:
 
 
 def share_of_node(cluster: Cluster) -> float:
-    """The part of this node's ranks that are in the cluster, where a job was split into several."""
-    on_node = os.environ.get("OMPI_COMM_WORLD_LOCAL_SIZE") or os.environ.get("MPI_LOCALNRANKS")
-    if not on_node and (counts := os.environ.get("SLURM_STEP_TASKS_PER_NODE")):  # such as 2(x3),1
-        on_node = str(max(int(count.partition("(")[0]) for count in counts.split(",")))
-    return min(1, cluster.local_size / int(on_node or 1)) if cluster.nodes == 1 else 1
+    """Return the part of this node's ranks that are in the cluster. It is below 1 where trainers share the node."""
+    if cluster.job_size == cluster.size > 1:
+        return 1
+    on_node = launchers.local_size()
+    # Where the launcher does not say, every trainer may have ranks here.
+    return min(1, cluster.local_size / on_node) if on_node else cluster.size / cluster.job_size
 
 
 def cpu_share(cluster: Cluster) -> int:
-    """This rank's part of the CPUs that it may run on. Collective."""
+    """Return this rank's part of the CPUs that it may run on. It is collective."""
     mine = os.sched_getaffinity(0)
     users = Counter(cpu for cpus in cluster.gather_on_node(mine) for cpu in cpus)
     shares = [sum(1 / users[cpu] for cpu in mine), MOST_THREADS]
@@ -52,7 +54,7 @@ def cpu_share(cluster: Cluster) -> int:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's groups and their ancestors, in either version of the hierarchy."""
+    """Yield this process's groups and their ancestors, in either version of the hierarchy."""
     for line in MEMBERSHIP.read_text().splitlines() if MEMBERSHIP.exists() else ():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

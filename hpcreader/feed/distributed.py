@@ -9,18 +9,29 @@ import torch
 import torch.distributed as distributed
 
 from hpcreader.comm import Cluster
+from hpcreader.core.errors import ClusterError
+from hpcreader.watchdog.attendance import Call, meet
 
 
 def init_process_group(cluster: Cluster, device: torch.device, backend: str | None, options: dict[str, Any]) -> None:
     if distributed.is_initialized():
         return
+    meet(cluster.group, Call.INIT_TORCH)
     hosts = cluster.gather(socket.gethostname())
     host = os.environ.get("MASTER_ADDR") or ("127.0.0.1" if len(set(hosts)) == 1 else hosts[0])
     # Port 0 lets the system choose, so jobs that share a node cannot collide.
     port = int(os.environ.get("MASTER_PORT", 0))
     # torch gives the group's timeout only to a store that it makes itself.
     connect = partial(distributed.TCPStore, timeout=options.get("timeout") or distributed.default_pg_timeout)
-    store = connect(host, port, cluster.size, True, wait_for_workers=False) if cluster.rank == 0 else None
+
+    def listen() -> distributed.TCPStore:
+        try:
+            return connect(host, port, cluster.size, True, wait_for_workers=False)
+        except RuntimeError as error:
+            remedy = "check MASTER_ADDR and MASTER_PORT, or unset them"
+            raise ClusterError(f"rank 0 cannot listen on {host}:{port} ({error}): {remedy}") from None
+
+    store = cluster.agree(lambda: listen() if cluster.rank == 0 else None)
     host, port = cluster.broadcast((host, store.port if store else 0))
     store = store or connect(host, port, cluster.size)
     backend = backend or ("nccl" if device.type == "cuda" else "gloo")

@@ -1,13 +1,16 @@
 """An open reader: its roles, and its end."""
 
 import os
-from collections.abc import Iterator
+import weakref
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack
+from functools import partial
 from types import TracebackType
 from typing import Any, NoReturn, Self
 
 import torch
 
+from hpcreader.comm import Cluster
 from hpcreader.comm.launch import NO_WORKERS
 from hpcreader.config import Config
 from hpcreader.core.errors import ClusterError
@@ -16,11 +19,13 @@ from hpcreader.feed.distributed import init_process_group
 from hpcreader.feed.role import Feed, Role
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_role, check_steps
+from hpcreader.watchdog.attendance import close_at_exit
+from hpcreader.watchdog.departure import Progress
 from hpcreader.watchdog.shutdown import Shutdown
 
 
 class Data:
-    """What `hpcreader.open` returns. `data[role]` is that role's batches."""
+    """This is what `hpcreader.open` returns. `data[role]` is that role's batches."""
 
     def __init__(
         self,
@@ -30,18 +35,23 @@ class Data:
         feeds: dict[str, Feed],
         exchange: Exchange,
         record: dict[str, Any] | None,
-        resources: ExitStack,
+        reading: ExitStack,
+        watching: ExitStack,
     ) -> None:
         cluster = rank.cluster
         self.config, self.device, self.cluster = config, device, cluster
         self.rank, self.world_size, self.local_rank = cluster.rank, cluster.size, cluster.local_rank
         self.replica, self.replicas = self.rank // config.ranks_per_replica, self.world_size // config.ranks_per_replica
-        self._resources, self._process = resources, os.getpid()
+        self._process = os.getpid()
 
         self.record = record  # the run record, on rank 0
-        self._feeds, self._exchange, self.exchange = feeds, exchange, exchange.name
+        self._feeds, self.exchange = feeds, exchange.name
         self._roles = {name: Role(self, feed) for name, feed in feeds.items()}
-        self._shutdown = Shutdown(cluster, rank.watchdog, self._shut_down, self._progress)
+        # The shutdown must not refer to the reader or its roles, or a dropped reader would never become garbage.
+        self._progress = _RoleProgress(self._roles)
+        stop_reading = partial(_stop_reading, cluster, feeds, exchange, reading)
+        self._shutdown = Shutdown(cluster, rank.watchdog, self._progress, stop_reading, watching.close)
+        close_at_exit(config.stall_timeout)
 
     @property
     def roles(self) -> list[str]:
@@ -59,11 +69,12 @@ class Data:
         return self._roles[role]
 
     def init_torch_distributed(self, backend: str | None = None, **options: Any) -> None:
-        """Start torch.distributed's default group on these ranks: NCCL on GPUs, else Gloo. Collective."""
+        """Start torch.distributed's default group on these ranks: NCCL on GPUs, else Gloo. It is collective."""
+        self.check_usable()
         init_process_group(self.cluster, self.device, backend, options)
 
     def close(self) -> None:
-        """Collective: it serves the other ranks until they close too. Batches that were kept stay valid."""
+        """Serve the other ranks until they close too, and free everything. Batches that were kept stay valid."""
         self._shutdown.close()
 
     def __enter__(self) -> Self:
@@ -75,6 +86,11 @@ class Data:
         else:
             self._shutdown.abandon(error)
 
+    def __del__(self) -> None:
+        if hasattr(self, "_shutdown") and not self._shutdown.begun:
+            self._progress.note(self._roles.values())
+            self._shutdown.drop()
+
     def __reduce__(self) -> NoReturn:
         raise ClusterError(f"a reader cannot be pickled or copied. {NO_WORKERS}")
 
@@ -84,15 +100,30 @@ class Data:
         if self._shutdown.begun:
             raise ClusterError("this reader has been closed")
 
-    def _progress(self) -> list[float]:
-        return [role.epochs_done for role in self._roles.values()]
 
-    def _shut_down(self) -> None:
-        for feed in self._feeds.values():
-            feed.prefetcher.stop()
-        self._exchange.finish()
-        self.cluster.barrier()
-        self._exchange.close()
-        for feed in self._feeds.values():
-            feed.prefetcher.close()
-        self._resources.close()
+class _RoleProgress:
+    """It says how far the roles have come, without keeping them alive."""
+
+    def __init__(self, roles: dict[str, Role]) -> None:
+        self._roles = [weakref.ref(role) for role in roles.values()]
+        self.note(roles.values())
+
+    def __call__(self) -> Progress:
+        roles = [role for reference in self._roles if (role := reference()) is not None]
+        if len(roles) == len(self._roles):
+            self.note(roles)
+        return self._latest
+
+    def note(self, roles: Collection[Role]) -> None:
+        self._latest = Progress(tuple(role.epochs_done for role in roles), any(role.in_pass for role in roles))
+
+
+def _stop_reading(cluster: Cluster, feeds: dict[str, Feed], exchange: Exchange, reading: ExitStack) -> None:
+    for feed in feeds.values():
+        feed.prefetcher.stop()
+    exchange.finish()
+    cluster.barrier()
+    exchange.close()
+    for feed in feeds.values():
+        feed.prefetcher.close()
+    reading.close()

@@ -5,7 +5,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from hpcreader.catalog.indexing import open_list
-from hpcreader.comm import join
 from hpcreader.comm.abort import agreed, end_job_for, end_job_on_uncaught_exception
 from hpcreader.comm.launch import trainer_number
 from hpcreader.config.overrides import Overrides
@@ -18,13 +17,16 @@ from hpcreader.job.preload import preload
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import replicas
 from hpcreader.job.summary import summarise
+from hpcreader.watchdog.attendance import join_for_opening
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 
 def open(config: ConfigSource, *, comm: "MPI.Intracomm | None" = None, overrides: Overrides | None = None) -> Data:
-    """Preload a config's data across the ranks of `comm` (default: all). Collective; a fault is raised on every rank.
+    """Preload a config's data across the ranks of `comm`, which are all ranks by default.
+
+    It is collective, and a fault is raised on every rank.
 
     with hpcreader.open("imagenet.yaml") as data:
         for batch in data["train"]:
@@ -34,22 +36,26 @@ def open(config: ConfigSource, *, comm: "MPI.Intracomm | None" = None, overrides
 
 
 def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrides | None, lists: OpenList) -> Data:
-    cluster = join(comm)
+    cluster = join_for_opening(comm)
     if cluster.size > 1:
         end_job_on_uncaught_exception()
-    undo = ExitStack()
-    undo.callback(cluster.close)
+    watching, reading = ExitStack(), ExitStack()  # the watchdog may outlast the store
+    watching.callback(cluster.close)
     try:
         config = agreed_config(cluster, source, overrides, trainer_number(comm))
         cluster.agree(partial(replicas, config, cluster.size))
         device = choose_device(config.device, cluster, whole_job=comm is None)
-        rank = Rank.start(cluster, config, undo)
+        rank = Rank.start(cluster, config, watching)
+        reading.callback(rank.workers.close)
         datasets = [open_dataset(reader, rank, lists) for reader in config.reader]
         space = preload(datasets, config.data_store, rank)
         usages = [summarise(dataset, space, rank) for dataset in datasets]
-        return Data(config, device, rank, *start_feeds(config, device, rank, datasets, usages, undo), undo)
+        return Data(
+            config, device, rank, *start_feeds(config, device, rank, datasets, usages, reading), reading, watching
+        )
     except BaseException as error:
         if cluster.size > 1 and not agreed(error):  # the others are in a collective call, with no way out
             end_job_for(error)
-        undo.close()
+        reading.close()
+        watching.close()
         raise

@@ -20,7 +20,7 @@ class Rank:
 
     @classmethod
     def start(cls, cluster: Cluster, config: Config, resources: ExitStack) -> "Rank":
-        """Collective. Its threads end when `resources` closes."""
+        """It is collective. The rank's threads end when `resources` closes."""
         share = cpu_share(cluster)
         watchdog = resources.enter_context(closing(Watchdog(cluster, config.stall_timeout)))
         workers = resources.enter_context(closing(Workers((config.threads or share) - 1, "worker")))
@@ -28,5 +28,5 @@ class Rank:
 
     @property
     def number(self) -> int | None:
-        """For messages, where there is more than one."""
+        """Messages name the rank by this number, which is None in a job of one."""
         return self.cluster.rank if self.cluster.size > 1 else None

@@ -14,11 +14,12 @@ USABLE_DISK = 0.9
 
 
 class MemoryBudget:
-    """What is left, in bytes. The same on all the ranks of a node. Making one is collective."""
+    """It counts the bytes that are left, which are the same on all the ranks of a node. Making one is collective."""
 
     def __init__(self, cluster: Cluster, settings: DataStore) -> None:
         free = min(cluster.gather_on_node(resources.free_memory()))
-        half = int(free / 2 * resources.share_of_node(cluster))
+        held = max(cluster.gather_on_node(cluster.memory_of_others()))  # the job's open readers share one half
+        half = max(0, int((free + held) / 2 * resources.share_of_node(cluster)) - held)
         self.memory = half if settings.max_mem is None else int(settings.max_mem)
         most = max(free - RANK_RESERVE * cluster.local_size, half)
         if self.memory > most and cluster.rank == 0:

@@ -1,81 +1,65 @@
-"""Whether a rank that exits without closing has let the others down, or has only finished before them."""
+"""Telling the other ranks how this one stands in a reader, and judging what its leaving does to them."""
 
-import dis
-import re
-import sys
-import threading
 from collections.abc import Callable
-from functools import lru_cache
-from types import CodeType
+from typing import NamedTuple
 
-import numpy as np
-
+from hpcreader.comm.cluster import Cluster
+from hpcreader.watchdog.exit_status import exit_status
 from hpcreader.watchdog.heartbeat import Heartbeat
+from hpcreader.watchdog.script import Script, in_own_call
+from hpcreader.watchdog.verdict import Doing, Leaver, Standing, harm_done
 
-GRACE = 5.0  # seconds
+GRACE = 5.0  # seconds for which ranks may lag behind one that has left
 
-#: The calls of mpi4py, torch.distributed and CUDA in which a rank waits for others.
-WAITING_CALL = re.compile(
-    r"(all_?)?(reduce|gather|scatter|to_?all)(_scatter)?(_block|[vw])?|(ex)?scan|barrier|b(road)?cast"
-    r"|(send)?recv|wait(all|any|some)?|(_cuda_)?synchronize|run_backward|item",
-    re.IGNORECASE,
-)
+
+class Progress(NamedTuple):
+    epochs: tuple[float, ...]  # done in each role, with a fraction in mid-epoch
+    in_pass: bool = False
 
 
 class Departure:
-    """A check for the watchdog. `progress` gives the epochs done of each role, with a fraction in mid-pass.
+    """This is a check for the watchdog. Its owner sets the public attributes as the rank leaves."""
 
-    Every rank tells how long its script has stood in one call that waits for others, and its progress.
-    """
-
-    def __init__(self, rank: int, heartbeat: Heartbeat, progress: Callable[[], list[float]]) -> None:
-        self.how: str | None = None  # set once this rank is on its way out
-        self.failed = False
-        self._rank, self._heartbeat, self._progress = rank, heartbeat, progress
-        self._place: object = None
-        self._waited = self._gone_for = 0.0
-        self._theirs = np.zeros(0)
+    def __init__(
+        self, cluster: Cluster, heartbeat: Heartbeat, timeout: float, progress: Callable[[], Progress]
+    ) -> None:
+        self.how: str | None = None  # set once this rank has left the reader
+        self.closing = self.in_close = self.exited = False
+        self._rank, self._heartbeat, self._progress, self._script = cluster.rank, heartbeat, progress, Script(cluster)
+        self._patience = max(timeout, 4 * GRACE)
+        self._epochs, self._role = progress().epochs, 0
+        self._idle_for = self._held_for = 0.0
 
     def __call__(self, elapsed: float) -> str | None:
-        progress = self._progress()
-        self._heartbeat.tell([self._waiting_for(elapsed, progress), *progress])
-        if self.how is None:
+        status = exit_status()  # known before the exit handlers run, which a thread of the script may keep waiting
+        exited = self.exited or status != 0
+        self._heartbeat.tell(self._standing(elapsed, exited), urgent=exited or self.how is not None)
+        held = exited or (self.how is not None and in_own_call())
+        self._held_for = self._held_for + elapsed if held else 0
+        if self._held_for <= GRACE:
             return None
-        self._gone_for += elapsed
-        harm = self._harm(progress)
-        return f"rank {self._rank} {self.how}, {harm}" if harm and self._gone_for > GRACE else None
+        leaver = Leaver(self._held_for, self._epochs, exited, failed=status != 0)
+        harm = harm_done(leaver, standings(self._heartbeat), self._heartbeat.some_out_of_sight, GRACE, self._patience)
+        who = f"rank {self._rank} {self.how or 'exited'}"
+        return harm and f"{who}{f' (exit status {status})' if status else ''}, {harm}"
 
-    def _harm(self, progress: list[float]) -> str | None:
-        waited = longest_wait(self._heartbeat)
-        theirs, before = self._heartbeat.news()[:, 1 : 1 + len(progress)], self._theirs
-        mine, self._theirs = np.array(progress[: theirs.shape[1]]), theirs
-        unfinished = mine % 1 > 0
-        if self.failed or (waited is None and unfinished.any()):  # with no rank in sight, expect the worst
-            return "and the other ranks did not follow"
-        if waited and waited > GRACE:
-            return "while another rank waits for it in a collective call"
-        if theirs.shape == before.shape and (unfinished & (theirs > mine) & (theirs != before)).any():
-            return "in mid-epoch, while other ranks go on reading"
-        return None
+    def some_are_not_closing(self) -> bool:
+        return not all(other.closing for other in standings(self._heartbeat).values())
 
-    def _waiting_for(self, elapsed: float, progress: list[float]) -> float:
-        frame = sys._current_frames().get(threading.main_thread().ident or 0)
-        before, self._place = self._place, frame and (frame.f_code, frame.f_lineno, progress)
-        waiting = frame and self._place == before and _waits(frame.f_code, frame.f_lineno)
-        self._waited = self._waited + elapsed if waiting else 0
-        return self._waited
+    def _standing(self, elapsed: float, exited: bool) -> Standing:
+        epochs, in_pass = self._progress()
+        moved = [role for role, before in enumerate(self._epochs) if epochs[role] != before]
+        self._epochs = epochs
+        self._role, self._idle_for = (moved[0], 0) if moved else (self._role, self._idle_for + elapsed)
+        doing, still_for = self._script.look(elapsed, bool(moved))
+        doing = Doing.EXITED if exited else Doing.CLOSE if self.in_close else doing
+        return Standing(doing, still_for, self.closing, in_pass, self._role, epochs[self._role], self._idle_for)
+
+
+def standings(heartbeat: Heartbeat) -> dict[int, Standing]:
+    return {rank: Standing._make(news) for rank, news in heartbeat.news().items()}
 
 
 def longest_wait(heartbeat: Heartbeat) -> float | None:
-    """The most seconds that another rank's script has now been waiting in one call; None if no rank is in sight."""
-    return max(heartbeat.news()[:, 0].tolist(), default=None)
-
-
-@lru_cache(256)
-def _waits(code: CodeType, line: int) -> bool:
-    """A call into C has no frame, so go by the attributes that its line names."""
-    return any(
-        step.opname in ("LOAD_ATTR", "LOAD_METHOD") and WAITING_CALL.fullmatch(step.argval)
-        for step in dis.get_instructions(code)
-        if step.positions and step.positions.end_lineno == line
-    )
+    """Return the most seconds that another rank has now been waiting in one call, or None if no rank is in sight."""
+    return max((other.still_for * (other.doing == Doing.WAIT) for other in standings(heartbeat).values()), default=None)

@@ -1,97 +1,88 @@
-"""Each rank keeps an eye on one other, to see that it is alive, and tells those nearby what it is doing."""
-
-import os
-from typing import TYPE_CHECKING
+"""The beats by which nodes show that they are alive, and which carry every rank's news to every other."""
 
 import numpy as np
-import psutil
 
 from hpcreader.comm.cluster import Cluster
-from hpcreader.comm.messages import arrived
 from hpcreader.comm.waiting import wait_until
 
-if TYPE_CHECKING:
-    from mpi4py import MPI
-
-GONE_FOR = 3.0  # seconds; a peer that has closed may be gone a moment before this rank has
-NEWS = 16  # numbers that a rank may tell
+NEWS = 7  # numbers that a rank may tell
+BEAT, URGENT, TOLD = 0, 1, slice(2, None)  # the columns of the table
 
 
 class Heartbeat:
-    """Within a node ranks look at the next one's process. Between nodes, first ranks pass heartbeats round a ring."""
+    """Each node shares a table with a row for every rank of the job. Making one is collective.
+
+    A node's first rank sends the table to the next node, which keeps the newer of each row. While any news is urgent,
+    the table also goes 2, 4, 8, ... nodes ahead, and so reaches all of them in a few beats.
+    """
 
     def __init__(self, cluster: Cluster, timeout: float) -> None:
-        self._timeout, self._local_rank = timeout, cluster.local_rank
-        self._news = cluster.node_array((cluster.local_size, NEWS), np.float64)
-        self._news_from_before = np.zeros((0, NEWS))
-        self._unwell_for = self._silent_for = 0.0
+        self._timeout, self._rank, self._silent_for = timeout, cluster.rank, 0.0
+        self._table = cluster.node_array((cluster.size, TOLD.start + NEWS), np.float64)
+        self._far = cluster.node_of != cluster.node
+        between_nodes = cluster.nodes > 1 and cluster.threads_may_call_mpi
+        channel = cluster.channel(min(cluster.local_rank, 1)) if between_nodes else None
+        self._channel = channel if cluster.local_rank == 0 else None
+        #: Whether another node would notice this rank's silence.
+        self.beats = self._channel is not None
+        #: Whether any ranks are beyond the reach of news, which takes THREAD_MULTIPLE to cross between nodes.
+        self.some_out_of_sight = cluster.nodes > 1 and not between_nodes
+        self._in_sight = (~self._far | between_nodes) & (np.arange(cluster.size) != cluster.rank)
 
-        namespace = os.stat("/proc/self/ns/pid").st_ino
-        peers = cluster.gather_on_node((cluster.rank, os.getpid(), namespace))
-        after, before = (peers[(cluster.local_rank + step) % cluster.local_size] for step in (1, -1))
-        self._neighbour_rank = after[0]
-        self._neighbour = psutil.Process(after[1]) if len(peers) > 1 and after[2] == namespace else None
+        strides = [2**power for power in range((cluster.nodes - 1).bit_length())]
+        self._ahead = [(cluster.node + stride) % cluster.nodes for stride in strides]
+        self._still_beating = {(cluster.node - stride) % cluster.nodes for stride in strides}
+        self._node_before = (cluster.node - 1) % cluster.nodes
+        self._rank_before = int(np.flatnonzero(cluster.node_of == self._node_before)[0])
 
-        self._ring: MPI.Intracomm | None = None
-        self._beats: list[MPI.Request] = []
-        if cluster.nodes > 1 and cluster.threads_may_call_mpi:
-            ring = cluster.split(min(cluster.local_rank, 1))
-            self._ring = ring if cluster.local_rank == 0 else None
-            node_before, self._next = (cluster.node - 1) % cluster.nodes, (cluster.node + 1) % cluster.nodes
-            self._rank_before = int(np.flatnonzero(cluster.node_of == node_before)[0])
-        self._ring_ended = False
-        #: No peer would notice if this rank were stopped.
-        self.unseen = cluster.size > 1 and self._ring is None and (len(peers) == 1 or before[2] != namespace)
+    def tell(self, news: tuple[float, ...], urgent: bool) -> None:
+        self._table[self._rank, URGENT:] = urgent, *news
+        self._table[self._rank, BEAT] += 1
 
-    def tell(self, news: list[float]) -> None:
-        self._news[self._local_rank, : len(news)] = news[:NEWS]
+    def news(self) -> dict[int, list[float]]:
+        """Return the latest that each other rank in sight has told, which is zeros if it has told nothing yet."""
+        ranks = np.flatnonzero(self._in_sight)
+        return dict(zip(ranks.tolist(), self._table[ranks, TOLD].tolist(), strict=True))
 
-    def news(self) -> np.ndarray:
-        """A row from each other rank of this node and, for a node's first rank, from each of the node before."""
-        return np.concatenate([np.delete(self._news, self._local_rank, 0), self._news_from_before])
-
-    def check(self, elapsed: float) -> str | None:
-        """Call regularly. What is wrong with a peer, if anything."""
-        status = self._neighbour_status()
-        limit = {psutil.STATUS_STOPPED: self._timeout, psutil.STATUS_ZOMBIE: GONE_FOR}.get(status)  # type: ignore[arg-type]
-        self._unwell_for = self._unwell_for + elapsed if limit else 0
-        if limit and self._unwell_for > limit:
-            state = "stopped by a signal" if status == psutil.STATUS_STOPPED else "dead"
-            return f"rank {self._neighbour_rank} has been {state} for {self._unwell_for:.0f} s"
-        if self._ring is not None:
-            self._beat(self._news.copy())
-            self._silent_for = 0 if self._listen() else self._silent_for + elapsed
-            if self._silent_for > self._timeout:
-                return (
-                    f"rank {self._rank_before} has been silent for {self._silent_for:.0f} s (stall_timeout): it is "
-                    "stopped or dead, its node is cut off, or one call has held its GIL for all that time"
-                )
+    def __call__(self, elapsed: float) -> str | None:
+        """Beat and listen. As a check, it notices that the node before this one has fallen silent."""
+        if self._channel is None:
+            return None
+        table, busy = self._table.copy(), self._channel.sending_to()
+        for node in self._ahead if table[:, URGENT].any() else self._ahead[:1]:
+            if node not in busy:
+                self._channel.send(node, table)
+        heard = self._node_before in self._listen() or self._node_before not in self._still_beating
+        self._silent_for = 0 if heard else self._silent_for + elapsed
+        if self._silent_for > self._timeout:
+            return (
+                f"rank {self._rank_before} has been silent for {self._silent_for:.0f} s (stall_timeout): it is "
+                "stopped or dead, its node is cut off, or one call has held its GIL for all that time"
+            )
         return None
 
     def close(self) -> None:
         """Leave no heartbeat in flight. The last is empty."""
-        if self._ring is not None:
-            self._beat(self._news[:0])
-            wait_until(lambda: self._listen() and self._ring_ended and all(beat.Test() for beat in self._beats))
+        if (channel := self._channel) is None:
+            return
 
-    def _neighbour_status(self) -> str | None:
-        try:
-            return self._neighbour.status() if self._neighbour else None
-        except psutil.NoSuchProcess:
-            return psutil.STATUS_ZOMBIE
-        except OSError:  # the script may have used up the descriptors for a moment
-            return None
+        def silent() -> bool:
+            self._listen()
+            return not self._still_beating and not channel.sending_to()
 
-    def _beat(self, news: np.ndarray) -> None:
-        assert self._ring
-        self._beats = [beat for beat in self._beats if not beat.Test()]
-        self._beats.append(self._ring.Isend(news, self._next))
+        for node in self._ahead:
+            channel.send(node)
+        wait_until(silent)
 
-    def _listen(self) -> bool:
-        assert self._ring
-        heard = self._ring_ended
-        for message, status in arrived(self._ring):
-            news = np.empty((status.count // self._news[0].nbytes, NEWS))
-            message.Recv(news)
-            heard, self._ring_ended, self._news_from_before = True, not len(news), news
-        return heard
+    def _listen(self) -> set[int]:
+        """Take in what has come, and return the nodes that it came from."""
+        assert self._channel
+        messages = self._channel.receive()
+        for message in messages:
+            if len(message.data):
+                table = message.data.view(np.float64).reshape(self._table.shape)
+                newer = self._far & (table[:, BEAT] > self._table[:, BEAT])
+                self._table[newer] = table[newer]
+            else:
+                self._still_beating.remove(message.sender)
+        return {message.sender for message in messages}

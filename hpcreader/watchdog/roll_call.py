@@ -4,27 +4,25 @@ import threading
 from collections.abc import Callable
 
 from hpcreader.comm.cluster import Cluster
-from hpcreader.comm.messages import arrived
 from hpcreader.comm.waiting import wait_until
 
 CALL, ANSWER = range(2)
 
 
 class RollCall:
-    """A check for the watchdog: it calls the `awaited` ranks, whose own watchdogs answer. Making one is collective."""
+    """This check calls the `awaited` ranks, whose own watchdogs answer. Making one is collective."""
 
     def __init__(self, cluster: Cluster, awaited: Callable[[], set[int]], timeout: float) -> None:
-        self._comm, self._rank, self._awaited, self._timeout = cluster.split(), cluster.rank, awaited, timeout
+        self._channel, self._rank, self._awaited, self._timeout = cluster.channel(), cluster.rank, awaited, timeout
         self._unanswered: dict[int, float] = {}  # seconds, by rank
         self._lock = threading.Lock()
 
     def __call__(self, elapsed: float) -> str | None:
-        for message, status in arrived(self._comm):
-            message.Recv(bytearray())
-            if status.tag == CALL:
-                self._comm.Isend(b"", status.source, ANSWER).Free()
+        for message in self._channel.receive():
+            if message.tag == CALL:
+                self._channel.send(message.sender, tag=ANSWER)
             else:
-                del self._unanswered[status.source]
+                del self._unanswered[message.sender]
         with self._lock:
             return self._call_awaited(elapsed)
 
@@ -38,13 +36,13 @@ class RollCall:
         for rank in self._awaited():
             if rank not in self._unanswered:
                 self._unanswered[rank] = 0
-                self._comm.Isend(b"", rank, CALL).Free()
+                self._channel.send(rank, tag=CALL)
             elif (silent_for := self._unanswered[rank] + elapsed) <= self._timeout:
                 self._unanswered[rank] = silent_for
             else:
                 return (
                     f"rank {rank} has been silent for {silent_for:.0f} s (stall_timeout), while rank {self._rank} "
                     "waits for its samples: it is stopped or dead, its node is cut off, or one call has held its GIL "
-                    "for all that time, as mpi4py's first allreduce() on a new communicator can"
+                    "for all that time"
                 )
         return None

@@ -17,7 +17,7 @@ from hpcreader.watchdog.sentinel import PRINT_STACKS, SLOT, SLOTS
 
 
 class StageBoard(dict[int, Stage]):
-    """A meter's `running`. The arguments are the sentinel's."""
+    """It serves as a meter's `running`, and starts the sentinel with these arguments."""
 
     def __init__(self, rank: int, tick: float, warn_after: float, timeout: float, unseen: bool) -> None:
         file, _ = create(SLOT * SLOTS, None, by_name=False, reserve=False)

@@ -1,4 +1,4 @@
-"""Ends the job when the library's own work, or a peer, is stuck. Time in the user's code never counts."""
+"""The watchdog ends the job when the library's own work, or a peer, is stuck. Time in the user's code never counts."""
 
 import os
 import sys
@@ -11,9 +11,11 @@ from hpcreader.comm.abort import end_job, end_job_on_error
 from hpcreader.comm.cluster import Cluster
 from hpcreader.core.log import log
 from hpcreader.watchdog.heartbeat import Heartbeat
+from hpcreader.watchdog.neighbour import Neighbour
 from hpcreader.watchdog.sentinel import count_wakeups
 from hpcreader.watchdog.stage_board import StageBoard
 
+TICK = 0.5  # seconds, or a tenth of the timeout
 WARN_AFTER = 60.0  # seconds, or a third of the timeout
 
 #: Given the seconds since it was last called, says why the job must end, if it must.
@@ -21,17 +23,16 @@ Check = Callable[[float], str | None]
 
 
 class Watchdog:
-    """Making one is collective."""
+    """Its thread runs each of the `checks` at every tick. Making one is collective."""
 
     def __init__(self, cluster: Cluster, timeout: float) -> None:
         self._rank, self.timeout = cluster.rank, timeout
-        self._tick, self._warn_after = min(0.5, timeout / 10), min(WARN_AFTER, timeout / 3)
+        self._tick, self._warn_after = min(TICK, timeout / 10), min(WARN_AFTER, timeout / 3)
         self._quiet_for = 0.0  # many threads get stuck at once, and one warning will do
-        self.heartbeat = Heartbeat(cluster, timeout)
-        self.running = cluster.agree(
-            lambda: StageBoard(self._rank, self._tick, self._warn_after, timeout, self.heartbeat.unseen)
-        )
-        self.checks: list[Check] = [self._stuck, self.heartbeat.check]
+        self.heartbeat, neighbour = Heartbeat(cluster, timeout), Neighbour(cluster, timeout)
+        unseen = cluster.size > 1 and not self.heartbeat.beats and not neighbour.sees_me
+        self.running = cluster.agree(lambda: StageBoard(self._rank, self._tick, self._warn_after, timeout, unseen))
+        self.checks: list[Check] = [self._stuck, neighbour, self.heartbeat]
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="hpcreader-watchdog", daemon=True)
         self._thread.start()
@@ -42,9 +43,11 @@ class Watchdog:
 
         def check(elapsed: float) -> str | None:
             nonlocal last, still_for
+            if not thread.is_alive():
+                return None
             try:
                 before, last = last, (turns(), count_wakeups(os.getpid(), thread.native_id or 0))
-            except OSError:  # the thread has ended, or the script has used up the descriptors for a moment
+            except OSError:  # the thread has just ended, or the script has used up the descriptors for a moment
                 return None
             still_for = still_for + elapsed if last == before and not self.running else 0
             what = f"rank {self._rank}'s thread {thread.name} has stood still for {still_for:.0f} s (stall_timeout)"

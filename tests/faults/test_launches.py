@@ -37,6 +37,8 @@ def alone(config):
         ("SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=2", ["4 processes", "MPI sees 1", "The library is", "--mpi=pmi2"]),
         ("OMPI_COMM_WORLD_SIZE=2 SLURM_STEP_NUM_TASKS=1", ["2 processes", "the mpirun that came with"]),
         ("PMI_SIZE=3", ["3 processes", "MPI4PY_LIBMPI"]),
+        ("PALS_RANKID=3 PALS_LOCAL_SIZE=2", ["at least 4 processes", "MPI module"]),
+        ("PMIX_RANK=1", ["at least 2 processes", "PMIx"]),
         ("FLUX_JOB_SIZE=2", ["-o pmi="]),
         ("WORLD_SIZE=2 LOCAL_RANK=1", ["torchrun", "init_torch_distributed"]),
         ("WORLD_SIZE=2 RANK=0 SLURM_STEP_NUM_TASKS=1", ["torchrun"]),
@@ -81,7 +83,10 @@ def test_torchrun_is_refused(config, tmp_path):
 def in_workers(config):
     import multiprocessing
 
+    import torch.utils.data._utils
     from torch.utils.data import ChainDataset, DataLoader, IterableDataset
+
+    torch.utils.data._utils.MP_STATUS_CHECK_INTERVAL = 0.2  # for which a loader that has failed waits for its worker
 
     class Forked(IterableDataset):
         def __init__(self, batches):

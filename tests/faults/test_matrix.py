@@ -19,7 +19,6 @@ HIDING = ["sh", "-c", '"$@"; exec sleep 60', "sh"]
 SAMPLE = r'rows.txt:2: \S+part1.h5, samples? "part1.h5:\d+"'
 ANY_SAMPLE = r'\S+part\d.h5, samples? "part\d.h5:\d+"'
 KILLED = r"(?i)signal (9|15)|killed|terminated"  # in the launcher's words
-WAITS = "while another rank waits for it in a collective call"
 USE_DIRECT = 'every rank must read the same roles .* use "exchange: direct"'
 
 
@@ -69,12 +68,7 @@ CASES = [
     Case("exception", "preload", "direct", "(?s)ValueError: the loss is NaN.*Rank 1 is ending", runner=True),
     Case("exception beside a thread", "epoch", "allgather", "rank 2 failed", within=False, runner=True, ranks=3),
     Case("exception, then tidying", "epoch", "allgather", "rank 1 left .*the loss is NaN", collective=None),
-    Case("exception under another hook", "epoch", None, "rank 1 failed with ValueError", within=False),
-    Case("exit 0", "epoch", None, rf"rank 1 left `with .* SystemExit\(0\), {WAITS}", runner=True, collective="gloo"),
-    Case("exit 0", "epoch", "direct", f"rank 1 exited without closing the reader, {WAITS}", within=False),
-    Case("exit 0", "epoch", "direct", "rank 1 exited .* other ranks go on reading", within=False, collective=None),
-    Case("exit 0", "epoch", "allgather", "rank 1 exited without closing", within=False, level="funneled"),
-    Case("exit 3", "epoch", "allgather", r"rank 1 left `with .* SystemExit\(3\)"),
+    Case("exception under another hook", "epoch", None, r"rank 1 exited .*status 1.*did not follow", within=False),
     Case("exit from a handler", "preload", None, "(?s)SystemExit: 0.*Rank 1 is ending the job", level="serialized"),
     Case("SIGTERM", "epoch", "allgather", KILLED, runner=True, spills=True),
     Case("SIGKILL", "preload", "direct", KILLED, within=False, spills=True),

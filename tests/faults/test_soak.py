@@ -1,9 +1,10 @@
-"""Nothing grows over many epochs, or over many opens."""
+"""Nothing grows over many epochs, or over many readers that are closed or dropped."""
 
 import gc
 import os
 import random
 import time
+from contextlib import nullcontext, suppress
 
 import made
 import psutil
@@ -69,9 +70,31 @@ def many_opens(config, broken):
     return marks
 
 
+def many_drops(config):
+    """In turn a reader is dropped by all ranks, dropped by one that must still serve, and left by one's exception."""
+    from mpi4py import MPI
+
+    rank, marks = MPI.COMM_WORLD.rank, []
+    for number in range(10):
+        data = hpcreader.open(config | {"data_store": {"exchange": "direct" if number % 3 else "allgather"}})
+        if number % 3 and rank == 1:
+            with suppress(ValueError), data if number % 3 == 2 else nullcontext():
+                raise ValueError
+            del data
+            gc.collect()
+        MPI.COMM_WORLD.Barrier()
+        if number % 3 == 0 or rank == 0:
+            assert sum(batch.global_size for batch in data["train"]) == 103
+            data = data.close() if number % 3 else None
+        if number in (3, 9):
+            hpcreader.open(config).close()
+            marks.append(holdings())
+    return marks
+
+
 def soak(config, broken):
     epochs = {name: many_epochs(config | {"data_store": {"exchange": name}}) for name in ("direct", "allgather")}
-    return epochs | {"opens": many_opens(config, broken)}
+    return epochs | {"opens": many_opens(config, broken), "drops": many_drops(config)}
 
 
 def test_memory_threads_descriptors_and_communicators_stay_flat(tmp_path):

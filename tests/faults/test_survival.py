@@ -3,7 +3,7 @@
 import ctypes
 import random
 import subprocess
-import sys
+import threading
 import time
 from contextlib import suppress
 
@@ -16,7 +16,6 @@ from launching import on_ranks
 import hpcreader
 
 TIMEOUT = 2
-LONG = 7  # seconds: beyond the timeout, and the grace after an exit
 EXCHANGES = ("direct", "allgather")
 
 
@@ -109,55 +108,6 @@ def test_slow_ranks_uneven_use_and_caught_exceptions_are_no_fault(tmp_path):
     assert "Ending the job" not in outcome.err
 
 
-def save_checkpoint(path):
-    import torch
-
-    until = time.monotonic() + LONG
-    while time.monotonic() < until:
-        torch.save(torch.zeros(10), path)
-        time.sleep(0.5)
-    path.write_text("whole")
-
-
-def finishes_early(config, checkpoint):
-    """Rank 1 exits, with no close, while rank 0 is still within the last epoch."""
-    data = hpcreader.open(config)
-    for batch in data["train"]:
-        if data.rank == 0 and batch.step == 5:
-            save_checkpoint(checkpoint)
-    if data.rank == 0:
-        assert len(read(data["validate"])) == 52
-
-
-def all_exit(config, checkpoint):
-    with hpcreader.open(config) as data:
-        for batch in data["train"]:
-            if batch.step == 5:
-                if data.rank == 0:
-                    save_checkpoint(checkpoint)
-                sys.exit(0)
-
-
-def finalizes(config, checkpoint):
-    from mpi4py import MPI
-
-    data = hpcreader.open(config)
-    read(data["train"], steps=3)
-    if data.rank == 0:
-        save_checkpoint(checkpoint)
-    MPI.Finalize()
-
-
-@pytest.mark.parametrize(
-    ("script", "exchange", "nodes"), [(finishes_early, "direct", 2), (all_exit, "auto", 1), (finalizes, "allgather", 2)]
-)
-def test_a_rank_may_leave_long_before_rank_0(script, exchange, nodes, tmp_path):
-    config = using(two_roles(tmp_path, stall_timeout=TIMEOUT), exchange)
-    outcome = on_ranks(script, config, tmp_path / "checkpoint", ranks=2, nodes=nodes)
-    assert (tmp_path / "checkpoint").read_text() == "whole"
-    assert "the job" not in outcome.err
-
-
 def frozen(config):
     def transform(sample, rng):
         until = time.monotonic() + 0.02
@@ -196,11 +146,19 @@ def beside_collectives(config):
                 if batch.step == 4:
                     assert whole_epoch(read(data["validate"]))
         seconds = data["train"].stats()["seconds"]
+    threads = threading.active_count()
+    read(hpcreader.open(config)["train"])  # and dropped, so the next open closes it
+    other = hpcreader.open(config)
+    if other.rank == 0:
+        other.close()
+    del other  # while rank 0 waits in close
+    hpcreader.open(config).close()
+    assert threading.active_count() == threads
     return epochs, data.exchange, MPI.Query_thread() == MPI.THREAD_MULTIPLE, seconds
 
 
 @pytest.mark.parametrize("level", ["single", "funneled", "serialized", "multiple"])
-def test_every_thread_level_gives_the_same_batches(level, tmp_path):
+def test_every_thread_level_gives_the_same_batches_and_frees_dropped_readers(level, tmp_path):
     config = two_roles(tmp_path)
     outcome = on_ranks(beside_collectives, config, ranks=2, nodes=2, env={"MPI4PY_RC_THREAD_LEVEL": level})
     (first, exchange, threads, seconds), (second, *_) = outcome.results

@@ -19,8 +19,10 @@ from mpi4py import MPI
 import hpcreader
 from hpcreader.comm.waiting import Pace
 from hpcreader.formats.hdf5.source import Hdf5Source
+from hpcreader.watchdog import departure, neighbour
 
 WORLD = MPI.COMM_WORLD
+departure.GRACE = neighbour.GONE_FOR = 1
 case = json.loads(sys.argv[1])
 folder, config = Path(case["folder"]), case["config"]
 is_victim = WORLD.rank == (0 if case["fault"].startswith("validates") else WORLD.size - 1)
@@ -111,8 +113,6 @@ FAULTS = {
     "exception beside a thread": fail_beside_a_thread,
     "exception, then tidying": fail,
     "exception under another hook": fail_under_another_hook,
-    "exit 0": lambda: sys.exit(0),
-    "exit 3": lambda: sys.exit(3),
     "exit from a handler": exit_from_handler,
     "SIGTERM": signalled(signal.SIGTERM),
     "SIGSTOP": signalled(signal.SIGSTOP),

@@ -4,9 +4,11 @@ import gc
 import pickle
 import subprocess
 import sys
+import threading
 
 import made
 import numpy as np
+import psutil
 import pytest
 import torch
 from launching import on_ranks
@@ -102,6 +104,23 @@ def test_each_trainer_reads_its_own_list(tmp_path):
     names = on_ranks(trainers, reader, ranks=4).results
     for trainer, count in enumerate((9, 5)):
         assert sorted(names[trainer] + names[trainer + 2]) == [f"part{trainer}.h5:{row}" for row in range(count)]
+
+
+def test_a_dropped_reader_is_freed_and_a_kept_iterator_keeps_it(tmp_path):
+    def holdings():
+        gc.collect()
+        return threading.active_count(), psutil.Process().num_fds(), len(psutil.Process().children())
+
+    config = made.config(made.hdf5_rows(tmp_path, width=WIDE), threads=2)
+    hpcreader.open(config).close()  # MPI starts
+    before = holdings()
+    batches = iter(hpcreader.open(config)["train"])
+    kept = [next(batches)]
+    assert holdings() > before
+    kept += [next(batches) for _ in range(5)]
+    del batches
+    assert holdings() == before
+    assert all(map(is_right, kept))
 
 
 def test_a_batch_moves_and_saves_with_its_attributes(tmp_path):

@@ -9,6 +9,8 @@ from launching import UNSHARE, on_ranks
 
 import hpcreader
 from hpcreader.comm import Cluster, resources
+from hpcreader.config.model import DataStore
+from hpcreader.store.budget import MemoryBudget
 
 MIB = 2**20
 
@@ -79,6 +81,17 @@ def test_the_store_keeps_within_a_cgroup(max_mem, cgroups, tmp_path, logged):
     assert 190_000 < store["memory"] <= 200_000
     assert any("will be read again" in line and "To fit, it needs" in line for line in logged)
     assert any("max_mem is 1.0 GiB, but the job has only" in line for line in logged) == bool(max_mem)
+
+
+def test_the_readers_of_one_job_share_one_half(monkeypatch):
+    first, second, settings = Cluster(), Cluster(), DataStore()
+    monkeypatch.setattr(resources, "free_memory", lambda: 100 * MIB)
+    alone = MemoryBudget(second, settings).memory
+    store = first.node_file(20 * MIB, reserve=True)
+    monkeypatch.setattr(resources, "free_memory", lambda: 100 * MIB - store.size)
+    assert MemoryBudget(second, settings).memory == pytest.approx(alone - 20 * MIB, abs=MIB)
+    first.close()
+    assert MemoryBudget(second, settings).memory == pytest.approx(alone - 10 * MIB, abs=MIB)
 
 
 def on_a_small_disk(configs, spill):

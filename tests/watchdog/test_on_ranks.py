@@ -1,0 +1,75 @@
+"""The watchdog's parts on real ranks, with no reader."""
+
+import os
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+from launching import UNSHARE, launch, on_ranks
+
+from hpcreader.comm import join
+from hpcreader.watchdog.heartbeat import NEWS, Heartbeat
+
+
+def spread_news():
+    """Return the ranks that have been heard of after four beats, in which a ring brings three."""
+    cluster = join()
+    heartbeat = Heartbeat(cluster, 600)
+    heartbeat.tell((1,) * NEWS, urgent=True)
+    for _ in range(4):
+        cluster.barrier()
+        heartbeat(0)
+        time.sleep(0.1)
+    heard = {rank for rank, told in heartbeat.news().items() if told[0]}
+    heartbeat.close()
+    cluster.close()
+    return heard
+
+
+def test_urgent_news_reaches_every_node_in_fewer_beats_than_a_ring_takes():
+    assert on_ranks(spread_news, ranks=5, nodes=5).results == [set(range(5)) - {rank} for rank in range(5)]
+
+
+def call_through_mpi4py():
+    from mpi4py import MPI
+
+    world, total = MPI.COMM_WORLD, np.zeros(1)
+    join()
+    world.Allreduce(np.ones(1), recvbuf=total)
+    requests = [world.isend(world.rank, 1 - world.rank), world.irecv()]
+    reductions = world.Split(world.rank).allreduce(5), world.Dup().scan(1), world.reduce(1, root=1)
+    with pytest.raises(TypeError):
+        world.Bcast()
+    return total.item(), MPI.Request.waitall(requests)[1], *reductions, world.Allreduce.__name__
+
+
+def test_mpi4pys_calls_work_as_before():
+    results = on_ranks(call_through_mpi4py, ranks=2).results
+    assert results == [(2, 1, 5, 1, None, "Allreduce"), (2, 0, 5, 2, 2, "Allreduce")]
+
+
+HIDDEN_FROM_EACH_OTHER = """
+import os, time
+from hpcreader.comm import join
+from hpcreader.watchdog import neighbour, watchdog
+neighbour.GONE_FOR, watchdog.TICK = 0.1, 0.05
+cluster = join()
+assert not os.path.exists(f"/proc/{cluster.gather(os.getpid())[1 - cluster.rank]}/stat")
+dog = watchdog.Watchdog(cluster, 600)
+time.sleep(0.5)
+cluster.barrier()
+dog.close()
+"""
+
+
+def test_ranks_that_cannot_see_each_others_processes_are_not_taken_for_dead():
+    hide = 'mount -t proc -o hidepid=2,gid=12345 proc /proc && exec "$@"'
+    hidden = [*UNSHARE, "--mount", "--pid", "--kill-child", "sh", "-c", hide, "sh"]
+    apart = ["unshare", "--user", "--map-root-user"]
+    if os.getuid() or subprocess.run([*hidden, *apart, "true"], capture_output=True).returncode:
+        pytest.skip("hiding processes needs root, `unshare` and the right to make namespaces")
+    env = {"OMPI_MCA_btl_vader_single_copy_mechanism": "none", "UCX_POSIX_USE_PROC_LINK": "n"}
+    outcome = launch([*apart, sys.executable, "-c", HIDDEN_FROM_EACH_OTHER], ranks=2, launcher=hidden, env=env)
+    assert outcome.status == 0, outcome.err + outcome.out
