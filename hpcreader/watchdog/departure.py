@@ -44,7 +44,7 @@ class Departure:
         return harm and f"{who}{f' (exit status {status})' if status else ''}, {harm}"
 
     def some_are_not_closing(self) -> bool:
-        return not all(other.closing for other in standings(self._heartbeat).values())
+        return any(not other.closing and other.doing != Doing.EXITED for other in standings(self._heartbeat).values())
 
     def _standing(self, elapsed: float, exited: bool) -> Standing:
         epochs, in_pass = self._progress()

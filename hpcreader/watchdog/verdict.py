@@ -77,6 +77,8 @@ def harm_done(
         return waits(other) or (overdue and leaver.stopped_short_of(other))
 
     # One rank that works may be what the others are waiting for, so it takes all of them.
+    if some_out_of_sight and not leaver.exited and leaver.seconds <= patience:
+        return None
     if all(map(waits, rest.values())):
         return f"while rank {min(rest)} waits for it in a collective call"
     if all(map(is_stuck, rest.values())):

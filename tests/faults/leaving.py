@@ -146,7 +146,7 @@ OTHERS = {
     "read on": read_on,
     "open": open_reader,
     "init": lambda: readers[0].init_torch_distributed(),
-    "close the first": lambda: readers[0].close(),
+    "work, close the first": lambda: (WORLD.rank == case.leavers[0] - 1 and work(), readers[0].close()),
     "gloo": train_over_gloo,
     "backward": train_over_gloo,
     "work": work,

@@ -94,8 +94,8 @@ CASES = {
         Case("exit 0", (1, 2), "step", "work", within=True, readers=2),
         Case("exit 0", (2,), "end", "work for the others"),
         Case("exit 3", (0, 2), "after", "work", within=True),
-        Case("exit 0", (1,), "end", "close the first", readers=2, ranks=2),
-        Case("exit 0", (1,), "end", "close the first", readers=2, ranks=2, level="funneled"),
+        Case("exit 0", (1,), "end", "work, close the first", readers=2, ranks=2),
+        Case("exit 0", (2,), "end", "work, close the first", readers=2, level="funneled"),
     ],
     "healthy jobs with real readers": [
         Case("exit 0", (1,), "end", "work", others_when="step", exchange="direct", ranks=2),

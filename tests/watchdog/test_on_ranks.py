@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 import pytest
-from launching import UNSHARE, launch, on_ranks
+from launching import PRIVATE_NETWORK, launch, need_private_network, on_ranks
 
 from hpcreader.comm import join
 from hpcreader.watchdog.heartbeat import NEWS, Heartbeat
@@ -66,10 +66,12 @@ dog.close()
 
 def test_ranks_that_cannot_see_each_others_processes_are_not_taken_for_dead():
     hide = 'mount -t proc -o hidepid=2,gid=12345 proc /proc && exec "$@"'
-    hidden = [*UNSHARE, "--mount", "--pid", "--kill-child", "sh", "-c", hide, "sh"]
+    hidden = [*PRIVATE_NETWORK, "unshare", "--mount", "--pid", "--kill-child", "sh", "-c", hide, "sh"]
     apart = ["unshare", "--user", "--map-root-user"]
+    need_private_network()
     if os.getuid() or subprocess.run([*hidden, *apart, "true"], capture_output=True).returncode:
-        pytest.skip("hiding processes needs root, `unshare` and the right to make namespaces")
-    env = {"OMPI_MCA_btl_vader_single_copy_mechanism": "none", "UCX_POSIX_USE_PROC_LINK": "n"}
-    outcome = launch([*apart, sys.executable, "-c", HIDDEN_FROM_EACH_OTHER], ranks=2, launcher=hidden, env=env)
+        pytest.skip("hiding processes needs root and the right to make namespaces")
+    # UCX's shared memory does not cross user namespaces either.
+    tcp = ["env", "UCX_TLS=tcp,self", "UCX_NET_DEVICES=inside", "OMPI_MCA_btl_vader_single_copy_mechanism=none"]
+    outcome = launch([*apart, *tcp, sys.executable, "-c", HIDDEN_FROM_EACH_OTHER], ranks=2, launcher=hidden)
     assert outcome.status == 0, outcome.err + outcome.out

@@ -102,3 +102,8 @@ def test_with_no_rank_in_sight_only_a_failure_or_a_long_wait_in_mid_epoch_ends_t
     for leaver in LEAVERS:
         overdue = leaver.exited and leaver.epochs[TRAIN] == 1.5 and leaver.seconds > PATIENCE
         assert bool(harm(leaver, out_of_sight=True)) == (overdue or (leaver.failed and leaver.seconds > GRACE))
+
+
+def test_a_rank_that_closes_is_patient_while_an_unseen_one_may_be_working():
+    assert not harm(Leaver(10, (1, 0), exited=False), WAITING, out_of_sight=True)
+    assert harm(Leaver(1000, (1, 0), exited=False), WAITING, out_of_sight=True)
