@@ -106,7 +106,7 @@ def _leave(call: Call, readers: list[Shutdown]) -> None:
     with end_job_on_error():
         meetings = {group: group.start_gathering(call, status) for group in groups}
         for reader in readers:
-            reader.exit(call.words)
+            reader.exit(call.words, threaded=call == Call.EXIT)  # an MPI that is finalizing may not be safe for threads
         if len(shared := [reader for reader in readers if len(reader.group.members) > 1]) == 1:
             shared[0].close_or_end_job()  # in lock step, only this tells the ranks that are still fetching
         # A reader's watchdog judges a failure sooner. Once all have closed, rank 0 may still have work to finish.

@@ -36,4 +36,13 @@ class Neighbour:
         try:
             return psutil.Process(self._process).status()
         except (psutil.Error, OSError):  # it is gone, or `hidepid` hides it, or the descriptors are used up for now
-            return None if psutil.pid_exists(self._process) else psutil.STATUS_ZOMBIE
+            return None if _exists(self._process) else psutil.STATUS_ZOMBIE
+
+
+def _exists(process: int) -> bool:
+    """psutil's own test looks in /proc."""
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True

@@ -90,9 +90,9 @@ class Shutdown:
             if self._closer and self._cluster.size == 1:
                 self._closer.join(BRIEFLY)
 
-    def exit(self, how: str) -> None:
+    def exit(self, how: str, threaded: bool) -> None:
         """Leave because the process is ending. It does not wait, since the others may close another reader first."""
-        if self._leave(f"{how} without closing the reader", Manner.EXIT) and self._cluster.size > 1:
+        if self._leave(f"{how} without closing the reader", Manner.EXIT) and threaded and self._cluster.size > 1:
             self._close_in_background()
         self._departure.exited = True
 

@@ -9,6 +9,7 @@ import yaml
 from launching import launch, on_ranks
 
 import hpcreader
+from hpcreader.comm import join
 
 
 @pytest.fixture
@@ -112,7 +113,7 @@ def in_workers(config):
         refusals += [refusal(train, "spawn"), refusal(ChainDataset([data]), "spawn")]
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             try:
-                pool.apply(hpcreader.open, (config,))
+                pool.apply(join)  # the first step of `open`, which needs no second import of torch
             except hpcreader.ClusterError as error:
                 refusals.append(str(error))
         return refusals, sum(len(batch.ids) for batch in train)

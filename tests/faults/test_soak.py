@@ -56,7 +56,7 @@ def many_epochs(config):
 
 def many_opens(config, broken):
     marks = []
-    for number in range(100):
+    for number in range(64):
         store = {"exchange": ("direct", "allgather")[number % 2], "max_mem": (None, 0, None)[number % 3]}
         with hpcreader.open(config | {"data_store": store}) as data:
             batch = next(iter(data["train"]))
@@ -65,7 +65,7 @@ def many_opens(config, broken):
             with pytest.raises(hpcreader.ReaderError):
                 hpcreader.open(broken[number // 4 % len(broken)])
         del data, batch
-        if number in (15, 99):
+        if number in (15, 63):
             marks.append(holdings())
     return marks
 

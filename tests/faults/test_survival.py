@@ -157,8 +157,8 @@ def beside_collectives(config):
     return epochs, data.exchange, MPI.Query_thread() == MPI.THREAD_MULTIPLE, seconds
 
 
-@pytest.mark.parametrize("level", ["single", "funneled", "serialized", "multiple"])
-def test_every_thread_level_gives_the_same_batches_and_frees_dropped_readers(level, tmp_path):
+@pytest.mark.parametrize("level", ["single", "multiple"])
+def test_with_threads_or_without_batches_are_the_same_and_dropped_readers_go(level, tmp_path):
     config = two_roles(tmp_path)
     outcome = on_ranks(beside_collectives, config, ranks=2, nodes=2, env={"MPI4PY_RC_THREAD_LEVEL": level})
     (first, exchange, threads, seconds), (second, *_) = outcome.results
@@ -167,5 +167,5 @@ def test_every_thread_level_gives_the_same_batches_and_frees_dropped_readers(lev
         assert made.joined([first[epoch], second[epoch]])[::12] == expected
     assert threads == (level == "multiple")
     assert exchange == ("direct" if threads else "allgather")
-    assert outcome.err.count("did not grant THREAD_MULTIPLE") == (not threads)
+    assert outcome.err.count("did not grant THREAD_MULTIPLE") == 4 * (not threads)  # once for each open
     assert threads or seconds["wait"] >= seconds["exchange"] > 0

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import threading
 import time
 
 import numpy as np
@@ -10,7 +11,10 @@ import pytest
 from launching import PRIVATE_NETWORK, launch, need_private_network, on_ranks
 
 from hpcreader.comm import join
+from hpcreader.comm.waiting import wait_until
 from hpcreader.watchdog.heartbeat import NEWS, Heartbeat
+from hpcreader.watchdog.script import Script
+from hpcreader.watchdog.verdict import Doing
 
 
 def spread_news():
@@ -50,6 +54,32 @@ def test_mpi4pys_calls_work_as_before():
     assert results == [(2, 1, 5, 1, None, "Allreduce"), (2, 0, 5, 2, 2, "Allreduce")]
 
 
+def look_at_waits():
+    """Return what a reader of the whole job, and one of a trainer, make of rank 0's wait on each communicator."""
+    from mpi4py import MPI
+
+    world = MPI.COMM_WORLD
+    trainer = world.Split(world.rank // 2)
+    scripts, seen = [Script(join()), Script(join(trainer))], []
+
+    def look():
+        wait_until(lambda: scripts[0].look(0, False)[0] == Doing.WAIT)
+        seen.append([script.look(0, False)[0] for script in scripts])
+        world.send(None, 1)
+
+    for comm in (world, trainer):
+        if world.rank == 0:
+            threading.Thread(target=look).start()
+        elif world.rank == 1:
+            world.recv(source=0)
+        comm.Barrier()
+    return seen
+
+
+def test_a_wait_for_another_trainer_does_not_count():
+    assert on_ranks(look_at_waits, ranks=3).results[0] == [[Doing.WAIT, Doing.WORK], [Doing.WAIT, Doing.WAIT]]
+
+
 HIDDEN_FROM_EACH_OTHER = """
 import os, time
 from hpcreader.comm import join
@@ -65,7 +95,7 @@ dog.close()
 
 
 def test_ranks_that_cannot_see_each_others_processes_are_not_taken_for_dead():
-    hide = 'mount -t proc -o hidepid=2,gid=12345 proc /proc && exec "$@"'
+    hide = 'mount -t sysfs sysfs /sys && mount -t proc -o hidepid=2,gid=12345 proc /proc && exec "$@"'
     hidden = [*PRIVATE_NETWORK, "unshare", "--mount", "--pid", "--kill-child", "sh", "-c", hide, "sh"]
     apart = ["unshare", "--user", "--map-root-user"]
     need_private_network()
