@@ -11,19 +11,21 @@ from hpcreader.catalog.lists.matching import first_equal
 from hpcreader.catalog.lists.names import full_paths
 from hpcreader.catalog.lists.packed import concatenate, ranges, replaced, take
 from hpcreader.catalog.same_files import same_files
+from hpcreader.catalog.selection import Selection
 from hpcreader.comm import Cluster
 from hpcreader.config.formats import format_of
 from hpcreader.config.model import FieldSpec, Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError
+from hpcreader.core.id_sets import IdRuns
 from hpcreader.core.meter import Meter
-from hpcreader.order import select
 
 HELD_OUT = {"validate", "validation", "valid", "val", "test", "tournament"}
+MOST_ROWS = 2**22  # of a file of windows that are compared; only tokens have more, and no times to tell them apart by
 END = 2**62  # past any row or frame
 
-#: A reader, its catalog, and each of its roles' ids as `select` gives them.
-Selected = tuple[Reader, Catalog, Mapping[str, np.ndarray | None]]
+#: A reader, its catalog, and each of its roles' rows.
+Selected = tuple[Reader, Catalog, Mapping[str, np.ndarray | IdRuns | None]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,15 +33,17 @@ class _Side:
     reader: Reader
     catalog: Catalog
     role: str
-    ids: np.ndarray | None
+    ids: np.ndarray | IdRuns | None
 
     def entries(self) -> np.ndarray:
         """Those that it has samples of."""
         catalog, used = self.catalog, np.zeros(len(self.catalog.listing), bool)
         if self.ids is None:
             used[:] = True if catalog.starts is None else np.diff(catalog.starts) > 0
+        elif catalog.starts is None:
+            used[self.ids] = True  # type: ignore[index]
         else:
-            used[catalog.locate(self.ids)[0]] = True
+            used = np.diff(self.ids.searchsorted(catalog.starts)) > 0
         return np.flatnonzero(used)
 
     def ids_in(self, entries: np.ndarray) -> np.ndarray:
@@ -48,8 +52,8 @@ class _Side:
             return entries
         if self.ids is None:
             return ranges(starts[entries], np.diff(starts)[entries])
-        first, last = np.searchsorted(self.ids, [starts[entries], starts[entries + 1]])
-        return self.ids[ranges(first, last - first)]
+        first, last = self.ids.searchsorted(starts[entries]), self.ids.searchsorted(starts[entries + 1])
+        return self.ids[ranges(first, np.minimum(last - first, MOST_ROWS if isinstance(self.ids, IdRuns) else END))]
 
     def cite(self, sample: np.ndarray) -> str:
         [entry], [name] = self.catalog.locate(sample)[0], self.catalog.names(sample)
@@ -77,7 +81,7 @@ def refuse_shared_samples(
 def refuse_leaky_split(reader: Reader, catalog: Catalog, cluster: Cluster, meter: Meter) -> None:
     """Raise if the list has a file under two names, and the split deals it to two roles. Collective."""
     if reader.splits and format_of(reader.name).grammar and not reader.shares_samples:
-        roles = cluster.from_first(lambda: select(reader, catalog))
+        roles = cluster.from_first(lambda: Selection.of(reader, catalog).rows)
         sides = [_Side(reader, catalog, role, ids) for role, ids in roles.items()]
         _refuse(list(combinations(sides, 2)), cluster, meter)
 
@@ -185,6 +189,6 @@ def _arrays(fields: Iterable[FieldSpec]) -> Iterator[tuple[str, range]]:
     """Each path, ended by "/" so that it starts those below it, and the values that are kept of it."""
     for field in fields:
         yield from _arrays(field.pack)
-        if field.path:
+        if field.path and not field.file:
             path = field.path.strip("/").removesuffix("*").rstrip("/")
             yield path and f"{path}/", range(END)[slice(*field.span or [None])]

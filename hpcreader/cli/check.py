@@ -8,27 +8,26 @@ from functools import partial
 
 import numpy as np
 
-from hpcreader.catalog.indexing import open_list
 from hpcreader.cli import arguments
+from hpcreader.cli.describing import describe_role
 from hpcreader.comm import Cluster, join, launch, resources
 from hpcreader.comm.abort import end_job_on_uncaught_exception
-from hpcreader.config import Config
 from hpcreader.config.model import DataStore
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
 from hpcreader.core.fields import WiderFields
 from hpcreader.core.log import counted, size_text
 from hpcreader.core.meter import Meter
-from hpcreader.exchange.supply import Supply
+from hpcreader.exchange.role_supply import RoleSupply
 from hpcreader.feed.user_steps import bound_alone
 from hpcreader.job.agreement import agreed_config
 from hpcreader.job.rank import Rank
-from hpcreader.job.roles import check_steps, make_order, make_steps, role_names
-from hpcreader.job.stores import open_store, refuse_leaks
+from hpcreader.job.roles import check_steps, checked_costs, make_order, make_steps, role_names, tiles_of
+from hpcreader.job.stores import OpenReader, open_reader, refuse_leaks
+from hpcreader.store.one_field import read_numbers
 from hpcreader.store.preload import filler_for, preload
 from hpcreader.store.store import Store
 from hpcreader.transforms.pipeline import pipelines_of
 
-CLASSES_LISTED = 20
 SAMPLES_TRIED = 4
 
 
@@ -49,7 +48,7 @@ def main(args: argparse.Namespace) -> None:
     if args.nodes and ranks < nodes:
         cluster.raise_any(ConfigError(f"--ranks {ranks} would leave some of the {nodes} nodes with no rank"))
     faults: dict[str, None] = {}  # in order, each once
-    lines, stores = [], []
+    lines, readers = [], []
 
     @contextmanager
     def noting() -> Iterator[None]:
@@ -61,25 +60,36 @@ def main(args: argparse.Namespace) -> None:
     with ExitStack() as stack:
         rank = Rank.start(cluster, config, stack)
         for reader in config.reader:
+            for part in reader.parts:
+                with noting():
+                    pipelines_of(part, role_names(part))
             with noting():
-                pipelines_of(reader, role_names(reader))
-            with noting():
-                store = _examine(open_store(reader, rank, open_list, all_faults=True), args.deep, rank.meter)
-                stores.append(store)
-                errors = list(store.files.skipped.values())
-                damaged = [error for error in errors if isinstance(error, DamagedSample)]
-                if len(damaged) <= reader.max_bad_samples:
-                    lines += [f"would skip {error}" for error in damaged]
-                    errors = [error for error in errors if not isinstance(error, DamagedSample)]
-                faults.update(dict.fromkeys(map(str, errors)))
-                for role in store.selection.roles:
+                readers.append(opened := open_reader(reader, config.seed, rank, all_faults=True))
+                for store in opened.stores:
+                    allowed = store.files.max_bad_samples
+                    _examine(store, args.deep, rank.meter)
+                    errors = store.files.damaged()
+                    damaged = [error for error in errors if isinstance(error, DamagedSample)]
+                    if len(damaged) <= allowed:
+                        lines += [f"would skip {error}" for error in damaged]
+                        errors = [error for error in errors if not isinstance(error, DamagedSample)]
+                    faults.update(dict.fromkeys(map(str, errors)))
+                costs = _costs(opened, cluster, rank.meter)
+                for role in role_names(reader):
+                    order = make_order(config, opened.mixture, role, opened.shares)
+                    supply = cluster.agree(partial(RoleSupply, opened.mixture, opened.held, order, rank.meter))
                     with noting():
-                        lines += _describe(config, store, role, ranks)
+                        steps = make_steps(config, reader, order, ranks, costs)
+                        lines += describe_role(supply, opened.shares, steps, ranks, opened.excluded)
+                        check_steps(role, steps)
                     with noting():
-                        cluster.from_first(partial(_try_transforms, config, store, role, rank.meter))
+                        cluster.from_first(partial(_try_transforms, supply, opened.holes()))
+                for tile in tiles_of(config, reader):
+                    cluster.agree(partial(RoleSupply, opened.mixture, opened.held, order, rank.meter, tile))
         with noting():
-            refuse_leaks(stores, rank)
+            refuse_leaks(readers, rank)
 
+    stores = [store for opened in readers for store in opened.stores]
     if cluster.rank == 0:
         for line in *lines, *_memory_plan(config.data_store, stores, nodes):
             print(line)
@@ -89,54 +99,40 @@ def main(args: argparse.Namespace) -> None:
     cluster.raise_any(ReaderError("\n".join([f"{counted(len(faults), 'fault')}:", *faults])) if faults else None)
 
 
-def _examine(store: Store, deep: bool, meter: Meter) -> Store:
+def _examine(store: Store, deep: bool, meter: Meter) -> None:
     """Read a few samples for their sizes, or all of them, holding none and noting every fault."""
     store.files.forgiven, store.files.max_bad_samples = (DataError,), sys.maxsize
     if deep:
-        stores = [store]
-        preload(stores, DataStore(max_mem=0, hold="encoded"), meter)  # type: ignore[arg-type]
-        store = stores[0]
+        preload([store], DataStore(max_mem=0, hold="encoded"), meter)  # type: ignore[arg-type]
     else:
         filler = filler_for(store, meter)
         filler.place(replicated=False)
         filler.estimate()
         store.files.share_faults(store.cluster)
+    store.files.forgiven = ()
     store.close()
-    return store
 
 
-def _try_transforms(config: Config, store: Store, role: str, meter: Meter) -> None:
+def _costs(opened: OpenReader, cluster: Cluster, meter: Meter) -> np.ndarray | None:
+    if not (budget := opened.mixture.reader.batch_budget):
+        return None
+    lengths = [
+        read_numbers(each.corpus, budget.field, cluster, meter, each.main.source, lengths=True) for each in opened.held
+    ]
+    return cluster.from_first(partial(checked_costs, opened.mixture, lengths, opened.excluded))
+
+
+def _try_transforms(supply: RoleSupply, holes: np.ndarray) -> None:
     """On the role's first samples, since some faults, such as a crop that is too large, need real sizes to show."""
-    order = make_order(config, store.reader, role, len(store.catalog), store.selection.roles[role])
-    supply = Supply(store, order, meter)
-    ids = order.ids_at(0, np.arange(min(order.size, SAMPLES_TRIED) if supply.pipeline.steps else 0))
-    ids, store.files.forgiven = np.setdiff1d(ids, list(store.files.skipped)), ()
+    pipeline, order = supply.pipeline, supply.order
+    graphs = any(field.concat for field in pipeline.fields.values())
+    ids = np.setdiff1d(order.ids_at(0, np.arange(min(order.size, SAMPLES_TRIED))), holes)
     with suppress(DamagedSample, WiderFields):  # which only reading every sample can judge
-        if len(ids) and supply.pipeline.owner_steps == len(supply.pipeline.steps):
-            list(supply.parts(0, ids))
-        elif len(ids):
-            bound_alone(supply, ids).alone(0, ids)
-
-
-def _describe(config: Config, store: Store, role: str, ranks: int) -> Iterator[str]:
-    catalog, selected = store.catalog, store.selection.roles[role]
-    order = make_order(config, store.reader, role, len(catalog), selected)
-    steps, plan = make_steps(config, store.reader, order, ranks), store.bind(role)
-    yield (
-        f"{role}: {order.size:,} samples from {len(catalog.listing):,} entries of {catalog.listing.origin}, "
-        f"{counted(len(steps), 'step')} of {steps.batch_size} on {counted(ranks, 'rank')}"
-    )
-    for name, field in plan.delivered.items():
-        yield f"  {name}: {field}" + ("" if plan.complete else ", before call")
-    if catalog.labels is not None:
-        classes, counts = np.unique(
-            catalog.labels if selected is None else catalog.labels[selected], return_counts=True
-        )
-        each = ", ".join(f"{label}: {count:,}" for label, count in zip(classes[:CLASSES_LISTED], counts, strict=False))
-        each += ", ..." * (len(classes) > CLASSES_LISTED)
-        sizes = " to ".join(f"{count:,}" for count in sorted({counts.min(), counts.max()}))
-        yield f"  {len(classes):,} classes of {sizes} samples ({each})"
-    check_steps(role, steps)
+        if len(ids) and (pipeline.has_user_steps or graphs):
+            bound_alone(supply, holes, ids).alone(0, ids)
+        elif len(ids) and pipeline.steps:
+            for each, items, _ in supply.routes(ids):
+                list(each.parts(0, items, own=False) if len(items) else ())
 
 
 def _memory_plan(settings: DataStore, stores: list[Store], nodes: int) -> Iterator[str]:

@@ -12,6 +12,7 @@ from hpcreader.cli import arguments
 from hpcreader.core.columns import Ragged
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.listing import Listing
+from hpcreader.feed.graphs import Joined, joined
 from hpcreader.job.offline import offline_role
 from hpcreader.job.replay import Replayed, replay_arrays
 
@@ -31,8 +32,8 @@ def main(args: argparse.Namespace) -> None:
     if suffix not in (".npz", ".png"):
         raise ConfigError(f"--out {args.out} should end in .npz or .png")
     offline = offline_role(args.config, args.set, args.role, args.ranks)
-    if _is_listed(args.out, offline.catalog.listing):
-        raise ConfigError(f"--out {args.out} is one of the data files in {offline.catalog.listing.origin}")
+    if any(_is_listed(args.out, corpus.catalog.listing) for corpus in offline.mixture.corpora):
+        raise ConfigError(f"--out {args.out} is one of the data files in {offline.mixture.origin}")
     replayed = replay_arrays(offline, args.epoch, args.step, args.rank, args.raw)
     if suffix == ".png" and not len(replayed.plan.ids):
         raise ConfigError(f"this batch of step {args.step} has no samples to draw")
@@ -42,7 +43,7 @@ def main(args: argparse.Namespace) -> None:
         else:
             from hpcreader.cli.sheet import write_sheet
 
-            captions = _captions(replayed, offline.catalog.names(replayed.plan.ids))
+            captions = _captions(replayed, offline.mixture.names(replayed.plan.ids))
             write_sheet(args.out, replayed.columns, replayed.fields, captions)
     except OSError as error:
         raise ConfigError(f"cannot write {args.out}: {error.strerror}") from None
@@ -66,8 +67,10 @@ def _captions(replayed: Replayed, names: list[str]) -> list[str]:
 def _write_arrays(path: Path, replayed: Replayed) -> None:
     """A field whose shape varies is an array a sample, `name/0` and so on, so that nothing needs pickling."""
     arrays = {"ids": replayed.plan.ids} | ({} if replayed.plan.valid is None else {"valid": replayed.plan.valid})
-    for name, column in replayed.columns.items():
+    for name, column in joined(replayed.columns, replayed.fields).items():
         name = f"field/{name}" if name in arrays else name
+        if isinstance(column, Joined):
+            arrays[f"offsets/{name}"], column = column.starts, column.rows
         arrays |= {f"{name}/{k}": x for k, x in enumerate(column)} if isinstance(column, Ragged) else {name: column}
     # Not numpy.savez, whose own parameters would swallow a field named "file".
     with zipfile.ZipFile(path, "w") as archive:

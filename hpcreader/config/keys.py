@@ -1,5 +1,7 @@
 """The keys that users write: the model's, and those that the loader resolves."""
 
+from typing import Any
+
 from pydantic import NonNegativeInt, PositiveInt
 
 from hpcreader.config.formats import FORMATS, METADATA, SCHEMAS, Format
@@ -11,6 +13,7 @@ class Shared(Section):
 
     mini_batch_size: PositiveInt | None = None
     batch_size_per_rank: PositiveInt | None = None
+    batch_budget: Any = None  # which the reader checks
     trainer: NonNegativeInt | None = None
 
 
@@ -18,7 +21,7 @@ class PerTrainer(Section):
     sample_list_per_trainer: bool = False
 
 
-BATCH_SIZES = ("mini_batch_size", "batch_size_per_rank")
+BATCH_SIZES = ("mini_batch_size", "batch_size_per_rank", "batch_budget")
 SUBSETS = ("fraction_of_data_to_use", "absolute_sample_count")
 TRANSFORMS = ("transforms", "validation_transforms")
 LISTS = ("sample_list", "data_filename", "data_file_pattern")

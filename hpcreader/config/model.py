@@ -130,6 +130,14 @@ class Stored(Section):
     offset: NonNegativeInt = 0
 
 
+class BatchBudget(Section):
+    """Steps of packs, each with at most `max` rows of `field`."""
+
+    field: str = ""
+    max: PositiveInt = 1
+    packs_per_step: PositiveInt = 1
+
+
 class Reader(Section):
     name: str  # one of FORMATS, or "dataset"
     role: str = "train"
@@ -137,6 +145,7 @@ class Reader(Section):
     shuffle: bool = False  # the loader makes it true for train
     mini_batch_size: PositiveInt | None = None  # the loader copies down whichever the top level has
     batch_size_per_rank: PositiveInt | None = None
+    batch_budget: BatchBudget | None = None
     last_batch: Literal["short", "drop", "pad"] | None = None
 
     sample_list: str | None = None
@@ -156,6 +165,12 @@ class Reader(Section):
     shares_samples: bool = False  # its held-out roles may have samples that train has
     max_bad_samples: NonNegativeInt = 0
 
+    samples_per_epoch: PositiveInt | None = None
+    weights: Literal["balanced"] | dict[str, str] | None = None  # a share for each class, or else {"field": name}
+    mix: tuple["Reader", ...] = ()  # its parts, each a whole reader
+    weight: Annotated[float, Field(ge=0)] | None = None  # of a part
+    exclude: str | tuple[str, ...] = ()  # a file of names, or the names
+
     sample: Literal["row", "file", "group", "window"] | None = None
     window: Window = Field(default_factory=Window)
     shard: Shard | None = None
@@ -172,10 +187,25 @@ class Reader(Section):
     transforms: tuple[TransformSpec, ...] = ()
     validation_transforms: tuple[TransformSpec, ...] | None = None
 
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _as_text(cls, weights: Any) -> Any:
+        if isinstance(weights, dict):
+            return {str(name): str(share) for name, share in weights.items()}
+        if str(weights).lower() != "balanced":
+            raise ValueError("should be balanced, a mapping from each class to its share, or {field: NAME}")
+        return "balanced"
+
+    @property
+    def parts(self) -> tuple["Reader", ...]:
+        return self.mix or (self,)
+
     @property
     def splits(self) -> dict[str, float]:
         """The roles that are carved out of this reader, and their fractions."""
-        return {role: getattr(self, key) for role, key in SPLITS.items() if getattr(self, key)}
+        return {
+            role: share for role, key in SPLITS.items() if (share := max(getattr(part, key) for part in self.parts))
+        }
 
 
 class DataStore(Section):

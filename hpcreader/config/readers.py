@@ -1,22 +1,30 @@
 """One entry of `reader`: its paths resolved, its defaults filled in and its contradictions refused."""
 
 from collections.abc import Collection, Iterator
+from itertools import chain
 
 from hpcreader.config import keys
 from hpcreader.config.field_specs import field_specs
 from hpcreader.config.formats import FORMATS, format_of, reader_name
-from hpcreader.config.model import SPLITS, Reader, Shard, Stored, Window
+from hpcreader.config.mixes import ROLE_KEYS, epoch_faults, parts_of
+from hpcreader.config.model import SPLITS, BatchBudget, Reader, Shard, Stored, Window
 from hpcreader.config.paths import resolve_path, trainer_path
+from hpcreader.config.sample_faults import sample_faults
 from hpcreader.config.sections import section
 from hpcreader.config.transform_specs import transform_specs
 from hpcreader.core.errors import unknown
 from hpcreader.syntax.tree import Faults, Tree, key_in, where_is
 from hpcreader.syntax.validate import validate
 
+REQUIRED = {"shard": ("grid",), "batch_budget": ("field", "max", "packs_per_step")}
 _ROLES = ("train", "validate", "test", "tournament")
 
 
-def build_reader(written: object, top: Tree, shared: keys.Shared, faults: Faults) -> Reader | None:
+def build_reader(
+    written: object, top: Tree, shared: keys.Shared, faults: Faults, is_part: bool = False
+) -> Reader | None:
+    if isinstance(written, dict) and written.get("mix") is not None:
+        return _build_mix(written, top, shared, faults)
     tree = section(written, keys.READER_KEYS, "reader", faults, key_in(top, "reader"))
     if not isinstance(written, dict):
         return None
@@ -29,9 +37,6 @@ def build_reader(written: object, top: Tree, shared: keys.Shared, faults: Faults
         tree |= _compiled_fields(tree, faults)
     if tree.get("fields") is not None:
         tree["fields"] = field_specs(tree["fields"], key_in(tree, "fields"), faults)
-    for key, model in ("window", Window), ("shard", Shard), ("stored", Stored):
-        if key in tree:
-            tree[key] = validate(model, section(tree[key], model.model_fields, key, faults, key_in(tree, key)), faults)
     for key in keys.TRANSFORMS:
         if key in tree:
             tree[key] = transform_specs(tree[key], key_in(tree, key), faults)
@@ -42,9 +47,34 @@ def build_reader(written: object, top: Tree, shared: keys.Shared, faults: Faults
     if tree.keys().isdisjoint(keys.BATCH_SIZES):
         implied |= {key: getattr(shared, key) for key in keys.BATCH_SIZES}
     tree |= {key: value for key, value in implied.items() if key not in tree}
+    for key, model in ("window", Window), ("shard", Shard), ("stored", Stored), ("batch_budget", BatchBudget):
+        if tree.get(key) is not None:
+            given = section(tree[key], model.model_fields, key, faults, key_in(tree, key))
+            if missing := [each for each in REQUIRED.get(key, ()) if each not in given]:
+                faults.add(key_in(tree, key), f'"{key}" needs "{missing[0]}"')
+            tree[key] = validate(model, given, faults)
+    if isinstance(tree.get("exclude"), str):
+        with faults.catching(key_in(tree, "exclude")):
+            tree["exclude"] = resolve_path(tree.pop("exclude"))
     reader = validate(Reader, tree | {"name": name or "", "where": where_is(tree.get("name") or written)}, faults)
-    for at, message in *_impossible_values(reader), *(_format_faults(reader) if name else ()):
+    found = _impossible_values(reader), sample_faults(reader), epoch_faults(reader, is_part)
+    for at, message in chain(*found, _format_faults(reader) if name else ()):
         faults.add(key_in(tree, at), message)
+    return reader
+
+
+def _build_mix(written: Tree, top: Tree, shared: keys.Shared, faults: Faults) -> Reader | None:
+    """The reader itself keeps only the keys of the role. Everything else is in its parts."""
+    trees = parts_of(written, faults)
+    parts = [part for tree in trees if (part := build_reader(tree, top, shared, faults, is_part=True))]
+    if not parts:
+        return None
+    own = {key: written[key] for key in ("exclude", "samples_per_epoch") if key in written}
+    whole = build_reader(trees[0] | own, top, shared, faults, is_part=True)
+    reader = Reader(name=parts[0].name, mix=tuple(parts), where=parts[0].where)
+    reader = reader.model_copy(update={key: getattr(whole, key) for key in ROLE_KEYS if key != "mix"})
+    for at, message in epoch_faults(reader, is_part=False):
+        faults.add(key_in(written, at), message)
     return reader
 
 

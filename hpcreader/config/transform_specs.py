@@ -1,5 +1,6 @@
 """A list of transforms as written. Their arguments are only typed here; the transforms package checks them."""
 
+import os
 import re
 from typing import Any
 
@@ -10,6 +11,18 @@ from hpcreader.syntax.validate import show
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 FLOAT = re.compile(r"[-+]?([0-9]+\.[0-9]*|\.[0-9]+|[0-9]+(?=[eE]))([eE][-+]?[0-9]+)?\Z")
+
+
+FILE_ARGUMENTS, TAKE_FILES = ("mean_file", "means", "stddevs"), ("normalize", "subtract_mean")
+
+
+def names_a_file(key: str, value: object) -> bool:
+    """LBANN writes a list of numbers as one string, so text is a file's name only if it is not that."""
+    if not isinstance(value, str | os.PathLike):
+        return False
+    return key == "mean_file" or not all(
+        _INTEGER.fullmatch(word) or FLOAT.fullmatch(word) for word in str(value).split()
+    )
 
 
 def transform_specs(transforms: object, at: str, faults: Faults) -> list[TransformSpec]:
@@ -27,9 +40,10 @@ def transform_specs(transforms: object, at: str, faults: Faults) -> list[Transfo
             faults.add(name, f'the arguments of "{name}" should be a mapping of names to values, not {show(args)}')
             continue
         values = _typed(args or {})
-        if args and args.get("mean_file") is not None:
-            with faults.catching(name):
-                values["mean_file"] = resolve_path(args["mean_file"])
+        for key in FILE_ARGUMENTS:
+            if args and str(name) in TAKE_FILES and names_a_file(key, args.get(key)):
+                with faults.catching(name):
+                    values[key] = resolve_path(args[key])
         specs.append(TransformSpec(name=str(name), args=values, where=name.where))
     return specs
 

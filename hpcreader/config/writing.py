@@ -5,10 +5,11 @@ from typing import Any
 import yaml
 
 from hpcreader.config import keys
+from hpcreader.config.mixes import ROLE_KEYS
 from hpcreader.config.model import Config, Reader
 from hpcreader.config.paths import escape_path
 from hpcreader.config.readers import defaults, needs_shuffle_key
-from hpcreader.config.transform_specs import FLOAT
+from hpcreader.config.transform_specs import FILE_ARGUMENTS, FLOAT, TAKE_FILES, names_a_file
 from hpcreader.syntax.tree import Tree
 
 
@@ -45,11 +46,23 @@ def _reader(reader: Reader, roles: set[str]) -> Tree:
     values = {**dict(reader), **reader.model_dump(mode="json", exclude_defaults=True)}
     tree = {key: values[key] for key in Reader.model_fields if key in {"name", "role", *changed}}
     tree |= {key: escape_path(tree[key]) for key in keys.PATHS if key in tree}
+    if reader.mix:
+        tree["mix"] = [{k: v for k, v in _reader(part, roles).items() if k not in ROLE_KEYS} for part in reader.mix]
+    if isinstance(reader.exclude, str):
+        tree["exclude"] = escape_path(reader.exclude)
+    for key in "shard", "batch_budget":  # whose keys are required, even where they have the model's defaults
+        if key in tree:
+            tree[key] = getattr(reader, key).model_dump(mode="json", exclude_none=True)
+    for spec in tree.get("fields", {}).values():
+        spec |= {"file": escape_path(spec["file"])} if "file" in spec else {}
     return tree | {key: [_transform(spec) for spec in tree[key]] for key in keys.TRANSFORMS if key in tree}
 
 
 def _transform(spec: Tree) -> Tree | str:
     args = spec.get("args", {})
-    if args.get("mean_file"):
-        args["mean_file"] = escape_path(args["mean_file"])
+    args |= {
+        key: escape_path(args[key])
+        for key in FILE_ARGUMENTS
+        if spec["name"] in TAKE_FILES and names_a_file(key, args.get(key))
+    }
     return {spec["name"]: args} if args else spec["name"]

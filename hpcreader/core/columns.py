@@ -112,6 +112,10 @@ class Views:
         strides = None if self.strides is None else chosen(self.strides)
         return Views(self.dtype, self.addresses[rows], chosen(self.shapes), strides, self.memory)
 
+    def stacked(self, length: int) -> "Views":
+        """Each with those that follow it in memory, along a new first axis. All have one shape."""
+        return Views(self.dtype, self.addresses, np.vstack([[length], self.shapes]), None, self.memory)
+
     def array(self, index: int) -> np.ndarray:
         """One of the views, which must be C-contiguous, as an array that keeps its memory alive."""
         shape = self.shapes[:, index if self.shapes.shape[1] > 1 else 0]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -13,6 +13,7 @@ from hpcreader.core.errors import DataError
 #: An image is (C, H, W) and a clip (C, T, H, W), whatever their strides. Boxes are (n, 4) float32 pixels, x1 y1 x2 y2;
 #: a `per_box` field has one value for each of them. A mask holds ids, and follows the geometry of what it covers.
 Kind = Literal["array", "image", "clip", "mask", "boxes", "per_box"]
+PIXEL_KINDS = ("image", "clip", "mask")
 
 #: One field of many samples: a single array if the shape is fixed, else an array a sample.
 Column = np.ndarray | list[np.ndarray]
@@ -23,6 +24,21 @@ Sample = dict[str, np.ndarray]
 LABEL_FIELDS = ("label", "labels")
 #: The transforms take the largest number of these types for white.
 PIXEL_TYPES = frozenset({np.dtype(np.uint8), np.dtype(np.uint16)})
+
+
+class NamedSample(Sample):
+    """A sample's arrays, as the user's own code gets them."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], id: int, name: Callable[[], str]) -> None:
+        super().__init__(arrays)
+        self.id, self._name = id, name
+
+    @property
+    def name(self) -> str:
+        return self._name()
+
+    def only(self, names: Iterable[str]) -> "NamedSample":
+        return NamedSample({name: self[name] for name in names}, self.id, self._name)
 
 
 class Claim(NamedTuple):
@@ -51,6 +67,19 @@ class Field:
     origin: Origin | None = dataclasses.field(default=None, compare=False, repr=False)
     #: If `select` chose among the stored channels: how many there are, and the index of each that is kept.
     chosen_channels: tuple[int, tuple[int, ...]] | None = dataclasses.field(default=None, compare=False, repr=False)
+
+    channels_first: bool = dataclasses.field(default=False, compare=False, repr=False)  # the config says so
+    rows: int = 0  # if its first axis is a time window's: their number
+    concat: bool = False  # a batch joins the samples along their first axis
+    index_into: str | None = None  # its values are row numbers in that concatenated field
+
+    @property
+    def row(self) -> "Field":
+        """Of a window, one row, which is what transforms work on."""
+        return replace(self, shape=self.shape[1:], rows=0) if self.rows else self
+
+    def stacked(self, rows: int) -> "Field":
+        return replace(self, shape=(rows, *self.shape), rows=rows) if rows else self
 
     @property
     def fixed(self) -> bool:
@@ -83,6 +112,10 @@ def union(first: Mapping[str, Field], second: Mapping[str, Field]) -> Fields:
     return {name: _wider(name, field, second[name]) for name, field in first.items()}
 
 
+def either_shape(first: tuple[int | None, ...], second: tuple[int | None, ...]) -> tuple[int | None, ...]:
+    return tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+
+
 def _wider(name: str, first: Field, second: Field) -> Field:
     if first == second and first.origin == second.origin:
         return first
@@ -94,7 +127,7 @@ def _wider(name: str, first: Field, second: Field) -> Field:
             f'field "{name}" is {second.dtype}, but {first.dtype} in other samples, and no type holds both exactly: '
             "give the field a dtype"
         )
-    shape = tuple(a if a == b else None for a, b in zip(first.shape, second.shape, strict=True))
+    shape = either_shape(first.shape, second.shape)
     if first.origin and second.origin:
         _check_claims(name, first.origin.claims, second.origin.claims)
         origin = Origin(first.origin.types | second.origin.types, first.origin.claims | second.origin.claims)

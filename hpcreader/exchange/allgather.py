@@ -50,7 +50,7 @@ class Allgather(Direct):
         self._answerers = {
             node: int(members[0]) for node, members in rows_by_node(cluster.node_of[self._ranks]).items()
         }
-        self._roles_begun = {0, CLOSING}
+        self._begun = {0, CLOSING}
         self._broken: ClusterError | None = None
         self._warned = False
 
@@ -64,13 +64,13 @@ class Allgather(Direct):
         super().finish()
 
     def _all_gather(self, tag: int, request: Request) -> Transfer[list[Part]]:
-        role, epoch, start, ids, rows_of, buffer, _ = request
-        supply, replies, comm = self.supplies[role], self._replies[role], self._lane
-        wanted = ids[np.concatenate([ids[:0], *rows_of.values()])]
-        wants = yield from self._timed(supply, self._meet(tag, role, epoch, start, wanted))
+        number, epoch, start, wanted_of, buffer, _ = request
+        supply, replies, comm = self.supplies[number], self._replies[number], self._lane
+        wanted = np.concatenate([np.empty(0, np.int64), *(items for items, _ in wanted_of.values())])
+        wants = yield from self._timed(supply, self._meet(tag, number, epoch, start, wanted))
         asked, asked_by = np.concatenate(wants), np.repeat(np.arange(comm.size), list(map(len, wants)))
-        asked_of = supply.store.owners(asked)
-        awaited = {node: replies.awaited(rows, buffer) for node, rows in rows_of.items()}
+        asked_of = supply.owners(asked)
+        awaited = {node: replies.awaited(rows, buffer) for node, (_, rows) in wanted_of.items()}
         arrays = [
             Receiving.into(comm, self._answerers[node], tag + 2, place)
             for node, each in awaited.items()
@@ -91,13 +91,13 @@ class Allgather(Direct):
             for node, each in awaited.items()
         ]
 
-    def _meet(self, tag: int, role: int, epoch: int, start: int, wanted: np.ndarray) -> Transfer[list[np.ndarray]]:
+    def _meet(self, tag: int, supply: int, epoch: int, start: int, wanted: np.ndarray) -> Transfer[list[np.ndarray]]:
         """The ids that each member of the lane wants, once all are known to be at the same fetch."""
         if self._broken:
             raise self._broken
-        first_use = role not in self._roles_begun and self._rank == 0
-        self._roles_begun.add(role)
-        mine, began = np.concatenate([[role, epoch, start], wanted]), time.monotonic()
+        first_use = supply not in self._begun and self._rank == 0
+        self._begun.add(supply)
+        mine, began = np.concatenate([[supply, epoch, start], wanted]), time.monotonic()
         gathering = AllGathering(self._lane, tag, self._messages.empty, {})
         gathering.send(mine)
 
@@ -129,7 +129,7 @@ class Allgather(Direct):
             log.warning(f"warning: {waiting}. If they are not just busy: {LOCK_STEP}")
 
     def _doing(self, fetch: np.ndarray) -> str:
-        role, epoch, start = fetch[:3].tolist()
-        if role == CLOSING:
+        supply, epoch, start = fetch[:3].tolist()
+        if supply == CLOSING:
             return "is closing"
-        return f'is fetching "{self.supplies[role].role}" from position {start} of epoch {epoch}'
+        return f'is fetching "{self.supplies[supply].role}" from position {start} of epoch {epoch}'

@@ -1,24 +1,26 @@
 """What the feed asks of an exchange."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from hpcreader.kernels.buffer import BatchBuffer, Part
 
+if TYPE_CHECKING:
+    from hpcreader.exchange.supply import Supply
+
 FEW_NODES = 4
 
 
 class Request(NamedTuple):
-    """The samples that one fetch needs from other nodes."""
+    """The items that one fetch needs of one supply on other nodes."""
 
-    role: int
+    supply: int
     epoch: int
     start: int  # the fetch's first position
-    ids: np.ndarray  # of the whole fetch
-    rows: Mapping[int, np.ndarray]  # for each other node that owns any, their ascending indices
+    wanted: Mapping[int, tuple[np.ndarray, np.ndarray]]  # for each other node that owns any: its items, and their rows
     buffer: BatchBuffer  # in which bulky arrays may land
     together: bool = True  # every rank is making the same request
 
@@ -27,6 +29,7 @@ class Exchange:
     """This one serves a job in which every node has all the data, and so has nothing to do."""
 
     name = "local"
+    supplies: Sequence["Supply"] = ()  # a request names one by its number
     other_nodes = 0
     lock_step = False  # all ranks must ask for the same fetches, and so none is ever cancelled
     serves_any = True  # a rank may also ask for samples by itself

@@ -33,6 +33,7 @@ class Direct(Exchange):
         self.supplies, self.other_nodes = supplies, cluster.nodes - 1
         self.threaded = self.serves_any = cluster.threads_may_call_mpi
         self._comm, self._messages, self._tags = cluster.split(), BufferPool(), itertools.cycle(FETCH_TAGS)
+        self._meters = {supply.meter for supply in supplies}
         self._replies = [Replies(supply, self._messages) for supply in supplies]
         ranks_by_node = rows_by_node(cluster.node_of).values()
         self._servers = [int(ranks[cluster.local_rank % len(ranks)]) for ranks in ranks_by_node]
@@ -55,10 +56,10 @@ class Direct(Exchange):
         self._messages.clear()
 
     def _fetch(self, tag: int, request: Request) -> Transfer[list[Part]]:
-        supply, replies, comm = self.supplies[request.role], self._replies[request.role], self._comm
+        supply, replies, comm = self.supplies[request.supply], self._replies[request.supply], self._comm
         awaited, arrays, messages, requests = [], [], [], []
-        for node, rows in request.rows.items():
-            server, asked = self._servers[node], np.concatenate([[request.role, request.epoch, tag], request.ids[rows]])
+        for node, (items, rows) in request.wanted.items():
+            server, asked = self._servers[node], np.concatenate([[request.supply, request.epoch, tag], items])
             awaited.append(replies.awaited(rows, request.buffer))
             arrays += [Receiving.into(comm, server, tag + 1, place) for place in awaited[-1].places]
             messages.append(Receiving(comm, server, tag, request.buffer.pool.empty, replies.most_bytes(len(rows))))
@@ -75,8 +76,8 @@ class Direct(Exchange):
             return None
         rank, request = self._incoming.rank, self._incoming.message().view(np.int64)
         self._incoming = Receiving(self._comm, None, REQUEST, fresh_bytes)
-        role, epoch, tag = request[:3].tolist()
-        arrays, message = self._replies[role].make(epoch, request[3:])
+        supply, epoch, tag = request[:3].tolist()
+        arrays, message = self._replies[supply].make(epoch, request[3:])
         sent_apart = [Sending(self._comm, array, rank, tag + 1) for _, array in arrays]
         return until_done([*sent_apart, Sending(self._comm, message, rank, tag)])
 
@@ -84,7 +85,7 @@ class Direct(Exchange):
         """The thread runs other transfers meanwhile, whose time is their own."""
 
         def unaccounted() -> float:
-            meters = (each.meter.seconds.copy() for each in self.supplies)
+            meters = (meter.seconds.copy() for meter in self._meters)
             return time.perf_counter() - sum(sum(seconds.values()) - seconds["wait"] for seconds in meters)
 
         began = unaccounted()

@@ -49,18 +49,20 @@ class Replies:
             lent, columns, message = self._make(epoch, ids)
         except ReaderError as error:
             return [(index, NOTHING) for index, _ in order], wire.pack_error(error)
-        return [(index, lent.get((index, name), columns[name][index])) for index, name in order], message
+        return [
+            (index, lent.get((index, name), np.asarray(columns[name])[index, ...])) for index, name in order
+        ], message
 
     def awaited(self, rows: np.ndarray, buffer: BatchBuffer) -> Awaited:
         places: list[np.ndarray] = []
         columns = {}
         for name in self._apart:
-            if (column := buffer.landing(name)) is not None:
-                places += map(column.__getitem__, rows.tolist())
+            if (column := buffer.landing(name, len(self._supply.fields[name].shape))) is not None:
+                places += [column[row, ...] for row in rows.tolist()]
             else:
                 field = self._supply.fields[name]
                 columns[name] = buffer.pool.empty((len(rows), *field.shape), field.dtype)  # type: ignore[arg-type]
-                places += list(columns[name])
+                places += [columns[name][row, ...] for row in range(len(rows))]
         return Awaited(rows, places, columns)  # type: ignore[arg-type]
 
     def received(self, awaited: Awaited, message: np.ndarray, count: int, first: int = 0) -> Part:

@@ -1,61 +1,111 @@
-"""A role's samples as the node that owns them makes them: from the store, through the compiled transforms."""
+"""One strand of a role's samples, as the node that owns its records makes it: through the compiled transforms."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
+from hpcreader.catalog.sample_map import Strand
 from hpcreader.core.columns import Views
 from hpcreader.core.errors import UnsuitableSample
-from hpcreader.core.fields import Fields, row_sizes
+from hpcreader.core.fields import Fields
 from hpcreader.core.meter import Meter
 from hpcreader.kernels.buffer import BatchBuffer, Part
 from hpcreader.kernels.plan import ColumnPlan
 from hpcreader.order import Order
-from hpcreader.store.store import Found, Store
+from hpcreader.store.foreground import Foreground
+from hpcreader.store.layout import MEMORY
+from hpcreader.store.store import Store
+from hpcreader.transforms import BoundPipeline
+
+#: Items, and the row that each has in the result. None means all its rows in order.
+Route = tuple[np.ndarray, np.ndarray | None]
 
 
+@dataclass(eq=False)
 class Supply:
-    def __init__(self, store: Store, order: Order, meter: Meter) -> None:
-        self.store, self.order, self.role, self.meter = store, order, order.role, meter
-        self.pipeline, self._draw_counts = store.bind(order.role), store.pipelines[order.role].draw_counts
-        self._random_clips = self.role == "train" and store.catalog.listing.first_frames is not None
-        self.stage = "transform" if self.pipeline.owner_steps else "copy"
+    strand: Strand
+    store: Store
+    pipeline: BoundPipeline
+    order: Order
+    meter: Meter
+    first_id: int = 0  # of its list, within a mix
+    foregrounds: Mapping[str, Foreground] = field(default_factory=dict)
+    spans: "SpanSupply | None" = None  # which takes the windows that it can
 
     @property
+    def role(self) -> str:
+        return self.order.role
+
+    @cached_property
     def fields(self) -> Fields:
-        return self.pipeline.sent
+        """Of an item."""
+        return {name: self.pipeline.sent[name].row for name in self.strand.names}
 
-    def size_of(self, fields: Fields) -> int:
-        """The bytes of a sample with these fields, roughly."""
-        known = all(field.fixed or field.kind in ("boxes", "per_box") for field in fields.values())
-        return max(1, sum(row_sizes(fields).values()), 0 if known else self.store.sample_size)
+    @cached_property
+    def stage(self) -> str:
+        return "transform" if self.pipeline.owner_steps else "copy"
 
-    def draws(self, epoch: int, ids: np.ndarray) -> list[np.ndarray]:
-        return self.order.draws(epoch, ids, self._draw_counts)
+    @property
+    def is_local(self) -> bool:
+        return self.store.placement.everything_is_local
+
+    def route(self, keys: np.ndarray, rows: np.ndarray | None) -> Route:
+        """What it is to make of these samples."""
+        if self.spans:
+            keys, rows = chosen(keys, rows, ~self.spans.takes(keys))
+        return self.strand.items(keys, rows)
+
+    def ids(self, keys: np.ndarray) -> np.ndarray:
+        """Within its own list."""
+        return self.order.ids_in(keys) - self.first_id if self.first_id else self.order.ids_in(keys)
+
+    def keys(self, items: np.ndarray) -> np.ndarray:
+        return self.strand.keys(items)
+
+    def records(self, items: np.ndarray) -> np.ndarray:
+        return self.strand.records(items, self.ids(self.keys(items)))
+
+    def owners(self, items: np.ndarray) -> np.ndarray:
+        return self.store.owners(self.records(items))
 
     def parts(
-        self, epoch: int, ids: np.ndarray, rows: np.ndarray | None = None, own: bool = True
+        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, own: bool = True
     ) -> Iterator[Part | None]:
-        """Plans for samples that this node owns, meant for these rows (None: all).
+        """Plans for items that this node owns, meant for these rows.
 
         The first, if any, is for those that are ready in memory, and costs only a few NumPy calls. Each later one reads
-        or decodes a few more. Samples that need not be the node's `own` all come from their files.
+        or decodes a few more. Items that need not be the node's `own` all come from their files.
         """
-        draws = self.draws(epoch, ids) if self.pipeline.owner_steps else []
-        for found in self.find(epoch, ids, draws, own):
-            yield found and self._planned(found, ids, rows, draws)
+        keys, records, pipeline = self.keys(items), self.records(items), self.pipeline
+        draws = self.order.draws(epoch, keys, pipeline.draw_counts) if pipeline.owner_steps else []
+        for (slot, place), mask in pipeline.foreground_draws.items():
+            draws[slot][:, place] = self.foregrounds[mask].voxels(records, draws[slot][:, place], self.meter, own)
+        random_clips = self.role == "train" and self.store.catalog.listing.first_frames is not None
 
-    def find(self, epoch: int, ids: np.ndarray, draws: list[np.ndarray], own: bool) -> Iterator[Found | None]:
-        def boxes_read(chosen: np.ndarray, shapes: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-            return self.pipeline.boxes_read(shapes, [each[chosen] for each in draws])
+        def boxes_read(some: np.ndarray, shapes: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+            names = {name: held for name, held in self.strand.names.items() if held in shapes}
+            boxes = pipeline.boxes_read(
+                {name: shapes[held] for name, held in names.items()}, [each[some] for each in draws]
+            )
+            return {names[name]: box for name, box in boxes.items()} if len(set(names.values())) == len(names) else {}
 
-        clip_draws = self.order.clip_draws(epoch, ids) if self._random_clips else None
-        return self.store.find(ids, clip_draws, boxes_read, self.meter, own)
-
-    def untransformed(self, found: Found, ids: np.ndarray) -> dict[str, ColumnPlan]:
-        plans = {name: ColumnPlan(views) for name, views in found.views.items()}
-        labels = self.store.catalog.labels
-        return plans if labels is None else plans | {"label": ColumnPlan(Views.of(labels, ids))}
+        clip_draws = self.order.clip_draws(epoch, keys) if random_clips else None
+        for found in self.store.find(
+            records, clip_draws, boxes_read if pipeline.owner_steps else None, self.meter, own
+        ):
+            if found is None:
+                yield None
+                continue
+            some = slice(None) if found.rows is None else found.rows
+            views = found.views | {name: Views.of(column, records[some]) for name, column in self.store.listed.items()}
+            plans = {name: ColumnPlan(views[held]) for name, held in self.strand.names.items()}
+            try:
+                plans = pipeline.plan(plans, [each[some] for each in draws], found.steps_done)
+            except UnsuitableSample as error:
+                raise self.store.files.explain(error, records[some]) from None
+            yield Part(found.rows if rows is None else rows[some], plans)
 
     def fill(self, buffer: BatchBuffer, parts: Iterator[Part | None]) -> None:
         """Make each part before the next is read, so that few whole records are in hand at once."""
@@ -64,11 +114,71 @@ class Supply:
                 buffer.add(part)
                 buffer.flush(self.store.workers)
 
-    def _planned(self, found: Found, ids: np.ndarray, rows: np.ndarray | None, draws: list[np.ndarray]) -> Part:
-        if found.rows is not None:
-            ids, draws = ids[found.rows], [each[found.rows] for each in draws]
-            rows = found.rows if rows is None else rows[found.rows]
-        try:
-            return Part(rows, self.pipeline.plan(self.untransformed(found, ids), draws, found.steps_done))
-        except UnsuitableSample as error:
-            raise self.store.files.explain(error, ids) from None
+
+class SpanSupply(Supply):
+    """Windows of many small rows that follow each other, as tokens do. One that lies in one extent is a single item."""
+
+    @cached_property
+    def fields(self) -> Fields:
+        return {name: self.pipeline.sent[name] for name in self.strand.names}
+
+    def takes(self, keys: np.ndarray) -> np.ndarray:
+        if self.is_local:
+            return np.ones(len(keys), bool)
+        firsts, extent = self.store.selection.slots(self.records(keys)), self.store.placement.extent
+        return firsts % extent + len(self.strand.offsets) <= extent
+
+    def route(self, keys: np.ndarray, rows: np.ndarray | None) -> Route:
+        return chosen(keys, rows, self.takes(keys))
+
+    def keys(self, items: np.ndarray) -> np.ndarray:
+        return items
+
+    def records(self, items: np.ndarray) -> np.ndarray:
+        return self.ids(items) + self.strand.offsets[0]
+
+    def parts(
+        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, own: bool = True
+    ) -> Iterator[Part | None]:
+        layout, length, slots = (
+            self.store.layout,
+            len(self.strand.offsets),
+            self.store.selection.slots(self.records(items)),
+        )
+        places = layout.places(slots + length - 1) if layout and own else np.zeros(len(items))
+        ready = np.ones(len(items), bool) if places is None else places == MEMORY
+        if layout and ready.any():
+            slots, ready_rows = chosen(slots, rows, ready)
+            views = {held: each.stacked(length) for held, each in layout.views(slots).items()}
+            yield Part(ready_rows, {name: ColumnPlan(views[held]) for name, held in self.strand.names.items()})
+        else:
+            yield None
+        if not ready.all():
+            by_row = Supply(self.strand, self.store, self.pipeline, self.order, self.meter, self.first_id)
+            yield from by_row.parts(epoch, *by_row.route(*chosen(items, rows, ~ready)), own)
+
+
+@dataclass(eq=False)
+class StaticSupply(Supply):
+    """Arrays that are the same in every sample. Each node has them, so they are never sent."""
+
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def is_local(self) -> bool:
+        return True
+
+    def parts(
+        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, own: bool = True
+    ) -> Iterator[Part | None]:
+        plans = {
+            name: ColumnPlan(Views.of(array[None], np.zeros(len(items), np.int64)))
+            for name, array in self.arrays.items()
+        }
+        yield Part(rows, self.pipeline.plan(plans, self.order.draws(epoch, items, self.pipeline.draw_counts)))
+
+
+def chosen(keys: np.ndarray, rows: np.ndarray | None, wanted: np.ndarray) -> Route:
+    if wanted.all():
+        return keys, rows
+    return keys[wanted], np.flatnonzero(wanted) if rows is None else rows[wanted]

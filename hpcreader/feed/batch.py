@@ -2,10 +2,26 @@
 
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+
+from hpcreader.catalog.mixture import Mixture
+from hpcreader.feed.graphs import Joined
+
+
+class Fetched(NamedTuple):
+    """What the batches of one fetch share. Few loops ask for any of it, so nothing is worked out until they do."""
+
+    ids: np.ndarray
+    valid: np.ndarray | None
+    mixture: Mixture
+    starts: dict[str, np.ndarray]  # of each sample's rows, in each concatenated field
+
+    @classmethod
+    def of(cls, ids: np.ndarray, valid: np.ndarray | None, mixture: Mixture, columns: dict[str, Any]) -> Self:
+        return cls(ids, valid, mixture, {n: each.starts for n, each in columns.items() if isinstance(each, Joined)})
 
 
 class BatchInfo:
@@ -14,31 +30,51 @@ class BatchInfo:
     epoch: int
     step: int
     global_size: int  # the step's samples over all ranks, not counting padding
-    #: The fetch's ids and validity, this batch's span of them, and what names them. Few loops ask, so they wait.
-    _samples: tuple[np.ndarray, np.ndarray | None, int, int, Callable[[np.ndarray], list[str]]]
+    _samples: tuple[Fetched, int, int]  # and its own span of them
 
     @cached_property
     def ids(self) -> torch.Tensor:
         """Each sample's place in the whole list: int64, on the CPU."""
-        ids, _, first, stop, _ = self._samples
-        return torch.from_numpy(ids[first:stop].copy())
+        fetched, first, stop = self._samples
+        return torch.from_numpy(fetched.ids[first:stop].copy())
 
     @cached_property
     def names(self) -> list[str]:
-        ids, _, first, stop, names_of = self._samples
-        return names_of(ids[first:stop])
+        fetched, first, stop = self._samples
+        return fetched.mixture.names(fetched.ids[first:stop])
+
+    @cached_property
+    def source(self) -> torch.Tensor:
+        """Each sample's part of a mix, counted from 0: int64, on the CPU."""
+        fetched, first, stop = self._samples
+        return torch.from_numpy(fetched.mixture.parts_of(fetched.ids[first:stop]))
+
+    @property
+    def offsets(self) -> dict[str, torch.Tensor]:
+        """For each concatenated field, where each sample's rows begin and the last one's end. On the field's device."""
+        return {name: self._beside_fields(offsets) for name, offsets in self._offsets.items()}
 
     @property
     def valid(self) -> torch.Tensor:
         """False for each sample that `last_batch: pad` repeated. On the device of the fields."""
-        tensors: list[torch.Tensor] = []
-        _map_tensors(tensors.append, self)
-        return self._valid.to(tensors[0].device) if tensors else self._valid
+        return self._beside_fields(self._valid)
 
     @cached_property
     def _valid(self) -> torch.Tensor:
-        _, valid, first, stop, _ = self._samples
-        return torch.from_numpy(np.ones(stop - first, bool) if valid is None else valid[first:stop].copy())
+        fetched, first, stop = self._samples
+        return torch.from_numpy(
+            np.ones(stop - first, bool) if fetched.valid is None else fetched.valid[first:stop].copy()
+        )
+
+    @cached_property
+    def _offsets(self) -> dict[str, torch.Tensor]:
+        fetched, first, stop = self._samples
+        return {name: torch.from_numpy(each[first : stop + 1] - each[first]) for name, each in fetched.starts.items()}
+
+    def _beside_fields(self, tensor: torch.Tensor) -> torch.Tensor:
+        tensors: list[torch.Tensor] = []
+        _map_tensors(tensors.append, self)
+        return tensor.to(tensors[0].device) if tensors else tensor
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """A batch with `Tensor.to` applied to every field."""
@@ -48,7 +84,10 @@ class BatchInfo:
 
     def __getstate__(self) -> dict[str, Any]:
         """A saved batch carries its names, not the whole catalog."""
-        return {name: getattr(self, name) for name in ("epoch", "step", "global_size", "ids", "names", "_valid")}
+        return {
+            name: getattr(self, name)
+            for name in ("epoch", "step", "global_size", "ids", "names", "source", "_valid", "_offsets")
+        }
 
 
 class Batch(BatchInfo, dict[str, Any]):

@@ -3,6 +3,8 @@
 import time
 from dataclasses import dataclass
 
+from hpcreader.order import AnySteps
+
 Place = tuple[int, int]  # an epoch, and the position of its next sample
 
 
@@ -10,6 +12,7 @@ Place = tuple[int, int]  # an epoch, and the position of its next sample
 class CountedPass:
     epoch: int
     stop: int  # the position that it has reached
+    end: int  # of its epoch
     began: float
     ended: float | None = None  # once it has reached the epoch's end
 
@@ -21,8 +24,8 @@ class Cursor:
     gets the next epoch's, so that a loop of first batches sees new data.
     """
 
-    def __init__(self, end: int) -> None:
-        self.end = end
+    def __init__(self, steps: AnySteps) -> None:
+        self._steps = steps
         self.counted: Place = 0, 0
         self.passes: list[CountedPass] = []
         self.current: CountedPass | None = None  # the pass that may go on
@@ -42,13 +45,13 @@ class Cursor:
 
     def set_epoch(self, epoch: int) -> None:
         if self._resuming and epoch == self._spent:
-            self._go_to((epoch, self.end), resuming=True)
+            self._go_to((epoch, self._steps.of(epoch).end), resuming=True)
         else:
             stays = self._resuming and epoch == self.counted[0]
             self._go_to(self.counted if stays else (epoch, 0), resuming=stays)
 
     def load(self, epoch: int, position: int) -> None:
-        self._spent = None if position < self.end else epoch
+        self._spent = None if position < self._steps.of(epoch).end else epoch
         self._go_to((epoch, position) if self._spent is None else (epoch + 1, 0), resuming=True)
 
     def begin(self) -> CountedPass:
@@ -56,7 +59,7 @@ class Cursor:
         if self._looks > 1:
             epoch, start = epoch + self._looks - 1, 0
         self._looks += 1
-        return CountedPass(epoch, start, time.monotonic())
+        return CountedPass(epoch, start, self._steps.of(epoch).end, time.monotonic())
 
     def open(self, this: CountedPass, stop: int) -> None:
         """Its first batch, which ends at `stop`, is being delivered."""
@@ -75,7 +78,7 @@ class Cursor:
         assert self.current
         self.current.stop, self.counted = stop, self._after(self.current, stop)
         self._tentative, self._looks = None, 0
-        if stop >= self.end:
+        if stop >= self.current.end:
             self.current.ended = time.monotonic()
 
     def leave(self, this: CountedPass) -> None:
@@ -85,7 +88,7 @@ class Cursor:
             self._looks = 0
 
     def _after(self, this: CountedPass, stop: int) -> Place:
-        return (this.epoch, stop) if stop < self.end else (this.epoch + 1, 0)
+        return (this.epoch, stop) if stop < this.end else (this.epoch + 1, 0)
 
     def _go_to(self, place: Place, resuming: bool) -> None:
         self.counted, self._resuming, self.current, self._tentative, self._looks = place, resuming, None, None, 0

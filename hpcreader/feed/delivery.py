@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.columns import Ragged
 from hpcreader.core.workers import Workers
+from hpcreader.feed.graphs import Joined
 from hpcreader.kernels.buffer import BatchBuffer
 from hpcreader.transforms import BoundPipeline
 
@@ -34,26 +36,33 @@ class Delivery:
         """The loop's own thread calls this before it cuts the first batch."""
         return finished
 
-    @staticmethod
-    def cut(columns: Delivered, first: int, stop: int) -> dict[str, Any]:
-        return {
-            name: _tensors(column.part(first, stop))
-            if isinstance(column, Ragged)
-            else torch.from_numpy(column[first:stop])
-            for name, column in columns.items()
-        }
-
     def close(self) -> None:
         self.pool.clear()
 
 
-def _tensors(column: Ragged) -> list[torch.Tensor]:
-    return split(torch.from_numpy(column.values), column)
+def cut(columns: Delivered, first: int, stop: int) -> dict[str, Any]:
+    """The tensors of one batch."""
+    return {
+        name: torch.from_numpy(column[first:stop]) if isinstance(column, np.ndarray) else _cut(column, first, stop)
+        for name, column in columns.items()
+    }
 
 
-def split(values: torch.Tensor, column: Ragged) -> list[torch.Tensor]:
+def _cut(column: Ragged | Joined | torch.Tensor, first: int, stop: int) -> Any:
+    if isinstance(column, torch.Tensor):
+        return column[first:stop]
+    if isinstance(column, Joined):
+        return _tensor(column.batch(first, stop))
+    return _split(column.part(first, stop))
+
+
+def _split(column: Ragged) -> list[torch.Tensor]:
     """A tensor for each sample, with no Python for each."""
     if not len(column):
         return []
-    parts = values.split_with_sizes((column.offsets[1:] - column.offsets[:-1]).tolist())
+    parts = _tensor(column.values).split_with_sizes((column.offsets[1:] - column.offsets[:-1]).tolist())
     return list(parts if column.shapes.shape[1] == 1 else map(torch.Tensor.view, parts, column.shapes.tolist()))
+
+
+def _tensor(values: np.ndarray | torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(values) if isinstance(values, np.ndarray) else values

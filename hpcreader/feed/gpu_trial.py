@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from copy import copy
 from functools import partial
 from typing import Any
 
@@ -13,11 +14,12 @@ from hpcreader.core.buffers import scratch_rows
 from hpcreader.core.columns import Ragged
 from hpcreader.core.log import log, size_text
 from hpcreader.core.workers import Workers
-from hpcreader.exchange.supply import Supply
+from hpcreader.exchange.role_supply import RoleSupply
+from hpcreader.exchange.supply import StaticSupply
 from hpcreader.feed import cuda
 from hpcreader.feed.delivery import Delivery
 from hpcreader.feed.pinned import PinnedDelivery
-from hpcreader.kernels.buffer import Part
+from hpcreader.kernels.buffer import Part, as_plan
 from hpcreader.store.layout import MEMORY
 from hpcreader.transforms import BoundPipeline
 
@@ -27,7 +29,7 @@ PAGE_TABLES = 512  # bytes of registered memory for each of its own that the GPU
 
 
 def choose_deliveries(
-    roles: Sequence[tuple[Supply, BoundPipeline]], device: torch.device, cluster: Cluster, resources: ExitStack
+    roles: Sequence[tuple[RoleSupply, BoundPipeline]], device: torch.device, cluster: Cluster, resources: ExitStack
 ) -> list[Delivery]:
     """One for each role. Collective. Registered memory is given back when `resources` closes."""
     deliveries: dict[int, Delivery] = {}
@@ -36,11 +38,9 @@ def choose_deliveries(
     with ExitStack() as undo:
         try:
             for number, (supply, pipeline) in enumerate(roles):
-                if cuda.is_nvidia(device) and pipeline.owner_steps == len(pipeline.steps) and (part := _sample(supply)):
-                    memory = supply.store.layout.memory()  # type: ignore[union-attr]
-                    deliveries[number] = tried_in_place(
-                        pipeline, part, memory, supply.store.workers, device, registered, undo
-                    )
+                on_cpu = pipeline.has_user_steps or any(field.concat for field in pipeline.fields.values())
+                if cuda.is_nvidia(device) and not on_cpu and (parts := _samples(supply)):
+                    deliveries[number] = tried_in_place(pipeline, parts, supply.workers, device, registered, undo)
             resources.push(undo.pop_all())
         except Exception as error:  # a driver, a compiler or a C compiler that nobody here has met
             deliveries, registered, fault = {}, {}, f"rank {cluster.rank}: {describe(error)}"
@@ -56,32 +56,33 @@ def choose_deliveries(
             f"which takes {size_text(size / PAGE_TABLES)} of its own memory"
         )
     kind = Delivery if device.type == "cpu" else partial(PinnedDelivery, device=device)
-    return [deliveries.get(k) or kind(pipeline, supply.store.workers) for k, (supply, pipeline) in enumerate(roles)]
+    return [deliveries.get(k) or kind(pipeline, supply.workers) for k, (supply, pipeline) in enumerate(roles)]
 
 
 def tried_in_place(
     pipeline: BoundPipeline,
-    part: Part,
-    memory: list[np.ndarray],
+    parts: Sequence[Part],
     workers: Workers,
     device: torch.device,
     registered: dict[int, int],
     undo: ExitStack,
 ) -> Delivery:
-    """Register what `registered` does not have yet, and raise unless the GPU makes the part just as the CPU does."""
+    """Register what `registered` does not have yet, and raise unless the GPU makes the parts just as the CPU does."""
     from hpcreader.feed.in_place import InPlaceDelivery  # which imports Triton
 
-    delivery = InPlaceDelivery(pipeline, workers, device, memory)
-    for block in memory:
+    memories = [plan.source.memory for part in parts for plan in map(as_plan, part.columns.values())]
+    delivery = InPlaceDelivery(pipeline, workers, device, memories)
+    for block in (block for memory in memories for block in memory):
         if len(block) and id(block) not in registered:
             cuda.register(block, device)
             registered[id(block)] = len(block)
             undo.callback(cuda.unregister, block, device)
     undo.callback(delivery.close)
-    theirs, ours = (_made(each, part) for each in (delivery, Delivery(pipeline, workers)))
-    for name in ours:
-        if not np.array_equal(theirs[name], ours[name], equal_nan=True):
-            raise ValueError(f'its values of "{name}" differ from the CPU\'s')
+    for part in parts:
+        theirs, ours = (_made(each, part) for each in (delivery, Delivery(pipeline, workers)))
+        for name in ours:
+            if not np.array_equal(theirs[name], ours[name], equal_nan=True):
+                raise ValueError(f'its values of "{name}" differ from the CPU\'s')
     return delivery
 
 
@@ -90,20 +91,31 @@ def describe(error: Exception) -> str:
     return (str(error).strip().splitlines() or [type(error).__name__])[-1][:300]
 
 
-def _sample(supply: Supply) -> Part | None:
-    """A few of the role's samples that are ready in this node's memory, if there are any."""
-    order, store = supply.order, supply.store
-    ids = order.ids_at(0, np.arange(min(order.size, LOOKED_AT)))
-    ids = np.setdiff1d(ids, list(store.files.skipped))
-    ids = ids if store.placement.everything_is_local else ids[store.owners(ids) == store.cluster.node]
-    places = store.layout.places(store.selection.slots(ids))  # type: ignore[union-attr]
-    ids = (ids if places is None else ids[places == MEMORY])[: max(2, min(TRIED, scratch_rows(store.sample_size)))]
-    return next(supply.parts(0, ids)) if len(ids) else None
+def _samples(role: RoleSupply) -> list[Part]:
+    """Of each supply, a few items that are ready in this node's memory, if there are any."""
+    keys = role.order.keys_at(0, np.arange(min(role.order.size, LOOKED_AT)))[1]
+    parts = []
+    for supply, items, _ in role.routes(keys):
+        if isinstance(supply, StaticSupply) or not (store := supply.store).layout:
+            continue
+        items = items if supply.is_local else items[supply.owners(items) == store.cluster.node]
+        records = supply.records(items)
+        places = store.layout.places(store.selection.slots(records))
+        ready = ~np.isin(records, list(store.files.skipped)) & (places is None or places == MEMORY)
+        items = items[ready][: max(2, min(TRIED, scratch_rows(store.sample_size)))]
+        if len(items) and (part := next(supply.parts(0, items))):
+            held = {n: plan for n, plan in part.columns.items() if as_plan(plan).source.memory is store.layout.memory()}
+            parts += [Part(None, held)] if held else []
+    return parts
 
 
 def _made(delivery: Delivery, part: Part) -> dict[str, Any]:
-    buffer = delivery.buffer(len(next(iter(part.columns.values()))))
-    buffer.add(Part(None, part.columns))
+    """As a batch of nothing but these items."""
+    delivery, plans = copy(delivery), {name: as_plan(column) for name, column in part.columns.items()}
+    fields = {name: delivery.fields[name] for name in plans}
+    delivery.fields = {n: field.row if len(plans[n].shape) < len(field.shape) else field for n, field in fields.items()}
+    buffer = delivery.buffer(len(next(iter(plans.values()))))
+    buffer.add(part)
     columns = delivery.hand_over(delivery.finish(buffer))
     values = {name: column.values if isinstance(column, Ragged) else column for name, column in columns.items()}
     return {name: each if isinstance(each, np.ndarray) else each.numpy(force=True) for name, each in values.items()}

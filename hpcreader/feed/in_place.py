@@ -27,32 +27,34 @@ class DeviceBuffer(BatchBuffer):
         self.for_gpu: list[tuple[str, np.ndarray | None, ColumnPlan]] = []
         self.finished: list[tuple[str, np.ndarray | None, Column]] = []
 
-    def landing(self, name: str) -> None:
+    def landing(self, name: str, axes: int) -> None:
         return None
 
     def add(self, part: Part) -> None:
         for name, column in part.columns.items():
             if isinstance(column, ColumnPlan):
-                (self.for_gpu if column.source.memory is self._registered and suits(column) else self._waiting).append(
-                    (name, part.rows, column)
-                )
+                readable = id(column.source.memory) in self._registered and suits(column)
+                (self.for_gpu if readable else self._waiting).append((name, part.rows, column))
             else:
                 self.finished.append((name, part.rows, column))
 
     def flush(self, workers: Workers | None) -> None:
         while self._waiting:
             name, rows, plan = self._waiting.pop()
-            self.finished.append((name, rows, made(plan, self.fields[name], self.pool, workers)))
+            field = self.fields[name].row if len(plan.shape) < len(self.fields[name].shape) else self.fields[name]
+            self.finished.append((name, rows, made(plan, field, self.pool, workers)))
 
 
 class InPlaceDelivery(PinnedDelivery):
-    """`registered` is the store's memory, which the GPU can read."""
+    """`registered` has the memory of the stores that the GPU can read, each as its `Views` name it."""
 
     path = "gpu"
 
-    def __init__(self, pipeline: BoundPipeline, workers: Workers, device: torch.device, registered: Any) -> None:
+    def __init__(
+        self, pipeline: BoundPipeline, workers: Workers, device: torch.device, registered: Sequence[Any]
+    ) -> None:
         super().__init__(pipeline, workers, device)
-        self.registered = registered
+        self.registered = {id(memory): memory for memory in registered}
         self._applier = GpuApplier(device, self._upload_tables)
 
     def buffer(self, count: int) -> DeviceBuffer:
@@ -68,7 +70,7 @@ class InPlaceDelivery(PinnedDelivery):
         plans = [(rows, plan, True) for each, rows, plan in buffer.for_gpu if each == name]
         for each, rows, column in buffer.finished:
             if each == name and rows is None and coefficients is None:
-                return self.upload(column)
+                return self.upload(column).reshape(buffer.count, *field.shape) if field.rows else self.upload(column)
             if each == name:
                 uploaded = self.upload(column)
                 views = Views.of(column)
@@ -85,7 +87,10 @@ class InPlaceDelivery(PinnedDelivery):
             result = Ragged(values, ends, shapes)  # type: ignore[assignment]
         targets = offsets * dtype.itemsize + values.data_ptr()
         for rows, plan, on_host in plans:
-            self._applier.run(plan, targets if rows is None else targets[rows], coefficients, on_host)
+            own = targets
+            if len(plan.shape) < len(field.shape):  # the rows of time windows
+                own = (targets[:, None] + np.arange(field.rows) * values[0, 0].numel() * dtype.itemsize).ravel()
+            self._applier.run(plan, own if rows is None else own[rows], coefficients, on_host)
         return result
 
     def _empty(self, shape: tuple, dtype: np.dtype) -> torch.Tensor:

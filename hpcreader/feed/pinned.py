@@ -13,7 +13,7 @@ from hpcreader.core.buffers import BufferPool
 from hpcreader.core.columns import Column, Ragged
 from hpcreader.core.workers import Workers
 from hpcreader.feed import cuda
-from hpcreader.feed.delivery import Delivered, Delivery, split
+from hpcreader.feed.delivery import Delivered, Delivery
 from hpcreader.kernels.buffer import BatchBuffer
 from hpcreader.kernels.plan import scaling_type
 from hpcreader.transforms import BoundPipeline
@@ -60,15 +60,6 @@ class PinnedDelivery(Delivery):
         for column in columns.values():
             (column.values if isinstance(column, Ragged) else column).record_stream(stream)
         return columns
-
-    @staticmethod
-    def cut(columns: Delivered, first: int, stop: int) -> dict[str, Any]:
-        return {
-            name: split((part := column.part(first, stop)).values, part)
-            if isinstance(column, Ragged)
-            else column[first:stop]
-            for name, column in columns.items()
-        }
 
     def close(self) -> None:
         with self._on_stream():

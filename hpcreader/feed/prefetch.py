@@ -53,7 +53,7 @@ class Prefetcher:
                 with self._meter.stage("wait"):
                     fetch = next(self.planner.plan(epoch, start, 1).fetches(1))
                     return self._awaited(self.fetcher.start(fetch, together=False))
-            if start == self.planner.steps.after(pass_start, 1) and self._expected == (epoch, pass_start):
+            if start == self.planner.steps.of(epoch).after(pass_start, 1) and self._expected == (epoch, pass_start):
                 start = pass_start  # which is under way already
         if self._expected != (epoch, start):
             self.stop()
@@ -63,7 +63,7 @@ class Prefetcher:
             self._top_up(self._queue, self._upcoming, together=True)
             underway = self._queue.popleft()
             stop = underway.fetch.steps[-1][2]
-            self._expected = (epoch, stop) if stop < self.planner.steps.end else (epoch + 1, 0)
+            self._expected = (epoch, stop) if stop < self.planner.steps.of(epoch).end else (epoch + 1, 0)
             return self._awaited(underway)
 
     def alone(self, planner: Planner, epoch: int) -> Iterator[tuple[Fetch, Delivered]]:
@@ -97,4 +97,4 @@ class Prefetcher:
         return len(queue)
 
     def _awaited(self, underway: Underway) -> tuple[Fetch, Delivered]:
-        return underway.fetch, self.fetcher.delivery.hand_over(underway.made.result())
+        return underway.fetch, self.fetcher.hand_over(underway.made.result())

@@ -8,12 +8,13 @@ from typing import Any, NoReturn, Protocol, Self
 from hpcreader.comm.launch import NO_WORKERS
 from hpcreader.core.errors import ClusterError, ConfigError
 from hpcreader.feed.advice import Advisor
-from hpcreader.feed.batch import Batch, BatchInfo
+from hpcreader.feed.batch import Batch, BatchInfo, Fetched
 from hpcreader.feed.cursor import Cursor
+from hpcreader.feed.delivery import cut
 from hpcreader.feed.looking import describe, one_sample
 from hpcreader.feed.prefetch import Prefetcher
 from hpcreader.feed.state import read_state
-from hpcreader.order import Fetch, Planner, Steps
+from hpcreader.order import Planner
 
 
 class Owner(Protocol):
@@ -60,18 +61,15 @@ class Role:
         self.name, self.data = feed.prefetcher.planner.order.role, owner
         self._prefetcher, self._identity, self._cursor = feed.prefetcher, feed.identity, feed.cursor
         self._advisor, self._steps, self._store = feed.advisor, feed.prefetcher.planner.steps, feed.store
-        self._fetcher = fetcher = feed.prefetcher.fetcher
-        self._meter, self._names, self._cut = (
-            fetcher.supply.meter,
-            fetcher.supply.store.catalog.names,
-            fetcher.delivery.cut,
-        )
+        self._fetcher = feed.prefetcher.fetcher
+        self._meter, self._mixture = self._fetcher.supply.meter, self._fetcher.supply.mixture
         self.structure: Callable[[dict[str, Any]], BatchInfo] = Batch
         self._delivered: dict[int, Delivered] = {}
         self._open_passes = self._samples = self._batches = 0
 
     def __len__(self) -> int:
-        return len(self._steps)
+        """With a `batch_budget` it varies: it is that of the pass under way, or else of the next."""
+        return len(self._steps.of((self._cursor.place if self.in_pass else self._cursor.next_start())[0]))
 
     batch_sampler = None  # Lightning reads it from any loader that has a `sampler`
 
@@ -119,9 +117,9 @@ class Role:
             for batch in data["validate"].whole():
                 ...
         """
-        planner = self._prefetcher.planner
-        steps = Steps(planner.order.size, -(-self._steps.batch_size // self._steps.ranks), 1)
-        return Whole(self._all_of(Planner(planner.order, steps, 0, planner.skipped)), len(steps))
+        planner, epoch = self._prefetcher.planner, self._cursor.next_start()[0]
+        steps = self._steps.for_one_rank().of(epoch)
+        return Whole(self._all_of(Planner(planner.order, steps, 0, planner.skipped), epoch), len(steps))
 
     def sample(self, name_or_id: str | int, raw: bool = False) -> Any:
         """One sample's tensors, as the next pass will transform them or else `raw`. It is not collective."""
@@ -156,9 +154,9 @@ class Role:
 
     def __iter__(self) -> Iterator[Any]:
         self.data.check_usable()
-        cursor, end = self._cursor, self._steps.end
+        cursor = self._cursor
         this = cursor.begin()
-        epoch, start, delivered = this.epoch, this.stop, Delivered(this.stop, this.stop)
+        epoch, start, end, delivered = this.epoch, this.stop, this.end, Delivered(this.stop, this.stop)
         self._advisor.begin_pass()
         self._open_passes += 1
         try:
@@ -168,24 +166,25 @@ class Role:
                 is_first, origin = delivered.start == start, start
                 fetch, columns = self._prefetcher.take(epoch, start, delivered.start)
                 self._advisor.consider()
-                for first, last, start, global_size, digest in fetch.steps:
+                fetched = Fetched.of(fetch.ids, fetch.valid, self._mixture, columns)
+                for first, last, start, number, global_size, digest in fetch.steps:
                     if start <= origin:  # the first step, which came by itself
                         continue
-                    batch = self._batch(fetch, columns, first, last, start, global_size, self._steps)
+                    batch = self._batch(fetched, columns, first, last, epoch, number, global_size)
                     delivered.stop, delivered.digest = start, delivered.digest + digest
                     self._batches, self._samples = self._batches + 1, self._samples + last - first
                     if is_first:
                         cursor.open(this, start)
                         self._delivered.setdefault(epoch, delivered)
                         yield batch
-                        self._go_on(cursor.is_open(this), start)
+                        self._go_on(cursor.is_open(this), start < end)
                         if cursor.is_open(this):
                             cursor.count(this, start)
                         self._delivered[epoch], is_first = delivered, False
                     else:
                         cursor.advance(start)
                         yield batch
-                        self._go_on(cursor.current is this, start)
+                        self._go_on(cursor.current is this, start < end)
                 columns = batch = None  # type: ignore[assignment]  # their memory can serve the next fetch
         finally:
             cursor.leave(this)
@@ -210,24 +209,21 @@ class Role:
     def __reduce__(self) -> NoReturn:
         raise ClusterError(f"a role cannot be pickled or copied: save its state_dict(). {NO_WORKERS}")
 
-    def _batch(
-        self, fetch: Fetch, columns: Any, first: int, last: int, stop: int, global_size: int, steps: Steps
-    ) -> Any:
-        batch = self.structure(self._cut(columns, first, last))
-        batch.epoch, batch.global_size = fetch.epoch, global_size
-        batch.step = (stop - 1) // steps.batch_size - (steps.joins_last and stop == steps.samples)
-        batch._samples = fetch.ids, fetch.valid, first, last, self._names
+    def _batch(self, fetched: Fetched, columns: Any, first: int, last: int, epoch: int, step: int, size: int) -> Any:
+        batch = self.structure(cut(columns, first, last))
+        batch.epoch, batch.step, batch.global_size, batch._samples = epoch, step, size, (fetched, first, last)
         return batch
 
-    def _all_of(self, planner: Planner) -> Iterator[Any]:
+    def _all_of(self, planner: Planner, epoch: int) -> Iterator[Any]:
         self.data.check_usable()
-        for fetch, columns in self._prefetcher.alone(planner, self._cursor.next_start()[0]):
-            for first, last, stop, global_size, _ in fetch.steps:
-                yield self._batch(fetch, columns, first, last, stop, global_size, planner.steps)
+        for fetch, columns in self._prefetcher.alone(planner, epoch):
+            fetched = Fetched.of(fetch.ids, fetch.valid, self._mixture, columns)
+            for first, last, _, number, global_size, _ in fetch.steps:
+                yield self._batch(fetched, columns, first, last, epoch, number, global_size)
                 self.data.check_usable()
 
-    def _go_on(self, current: bool, start: int) -> None:
-        if start < self._steps.end:
+    def _go_on(self, current: bool, more: bool) -> None:
+        if more:
             self.data.check_usable()
             if not current:
                 raise ClusterError(

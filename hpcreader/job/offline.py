@@ -7,8 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from hpcreader.catalog.exclusion import excluded_ids
 from hpcreader.catalog.indexing import index, with_labels
 from hpcreader.catalog.lists import fingerprint, read_listing
+from hpcreader.catalog.mixture import Corpus, Mixture
+from hpcreader.catalog.sample_map import as_held
+from hpcreader.catalog.selection import Selection
 from hpcreader.comm import Cluster
 from hpcreader.config import Config, load_config
 from hpcreader.config.formats import format_of
@@ -19,8 +23,9 @@ from hpcreader.core.errors import ConfigError, StateError
 from hpcreader.core.meter import Meter
 from hpcreader.job import run_record as records
 from hpcreader.job.agreement import ConfigSource
-from hpcreader.job.roles import make_order, make_steps, reader_of
-from hpcreader.order import Order, Planner, Steps, select
+from hpcreader.job.roles import checked_costs, make_order, make_steps, reader_of
+from hpcreader.order import AnySteps, Order, Planner, Steps
+from hpcreader.store.one_field import find_shares, read_numbers
 
 OLD_GRAMMARS = {"hdf5": "caffe_hdf5", "numpy": "lbann_numpy"}
 
@@ -28,62 +33,89 @@ OLD_GRAMMARS = {"hdf5": "caffe_hdf5", "numpy": "lbann_numpy"}
 @dataclass(frozen=True)
 class OfflineRole:
     config: Config
-    reader: Reader
-    catalog: Catalog  # with no fields, unless a run record says or the files had to be opened to count their samples
-    roles: dict[str, np.ndarray | None]  # the selection of each of the reader's roles
+    mixture: Mixture  # whose catalogs have no fields, unless a run record says or files had to be opened for counting
     order: Order
     ranks: int
-    steps: Steps
-    skipped: np.ndarray | None  # None unless a run record says
-    content: str = ""  # as a run record has it
+    steps: AnySteps
+    holes: np.ndarray  # the excluded ids, and the damaged ones if a run record says
+    contents: list[str] | None  # of each list, as a run record has it; None if there is no record
 
     def planner(self, rank: int | None) -> Planner:
         """For that rank's shares, or with None for whole steps."""
-        skipped = np.empty(0, np.int64) if self.skipped is None else self.skipped
         if rank is None:
-            return Planner(self.order, replace(self.steps, ranks=1), 0, skipped)
+            return Planner(self.order, replace(self.steps, ranks=1), 0, self.holes)
         if not 0 <= rank < self.ranks:
             raise ConfigError(f"there is no rank {rank} among {self.ranks}: they count from 0; say how many ranks")
-        return Planner(self.order, self.steps, rank // self.config.ranks_per_replica, skipped)
+        return Planner(self.order, self.steps, rank // self.config.ranks_per_replica, self.holes)
+
+    @property
+    def may_have_other_holes(self) -> bool:
+        return self.contents is None and any(part.max_bad_samples for part in self.mixture.reader.parts)
 
     def check_step(self, epoch: int, step: int) -> None:
         if epoch < 0:
             raise ConfigError(f"epochs count from 0, so there is no epoch {epoch}")
-        if not 0 <= step < len(self.steps):
-            raise ConfigError(
-                f'there is no step {step}: role "{self.order.role}" has {len(self.steps)}, counted from 0'
-            )
+        if not 0 <= step < (count := len(self.steps.of(epoch))):
+            raise ConfigError(f'there is no step {step}: role "{self.order.role}" has {count}, counted from 0')
 
 
 def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, ranks: int | None) -> OfflineRole:
-    skipped, content, version = None, "", records.RECORD_VERSION
     if records.MARK in source if isinstance(source, Mapping) else records.is_record(source):
         name = "config" if isinstance(source, Mapping) else os.fspath(source)
         try:
             record = dict(source) if isinstance(source, Mapping) else records.read_record(source)
             records.check_version(record, name)
-            config = load_config(_recorded_config(record), overrides)
-            reader, ranks = reader_of(config, role), int(record["ranks"]) if ranks is None else ranks
-            described = record["readers"][config.reader.index(reader)]
-            catalog, skipped = _recorded_catalog(reader, described), np.fromiter(described["skipped"], np.int64)
-            content, version = str(described.get("content", "")), record[records.MARK]
+            return _recorded_role(record, overrides, role, ranks)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError, zlib.error) as error:
             raise StateError(f"{name}: the run record is damaged ({type(error).__name__}: {error})") from None
-    else:
-        config = load_config(source, overrides)
-        reader = reader_of(config, role)
-        if reader.batch_size_per_rank and ranks is None:
-            raise ConfigError("the config sets batch_size_per_rank, so its steps depend on the ranks: say how many")
-        catalog = _listed_catalog(reader)
-    ranks = config.ranks_per_replica if ranks is None else ranks
+    config = load_config(source, overrides)
+    reader = reader_of(config, role)
+    if reader.batch_size_per_rank and ranks is None:
+        raise ConfigError("the config sets batch_size_per_rank, so its steps depend on the ranks: say how many")
+    mixture = _mixture(reader, [_listed_catalog(as_held(part)) for part in reader.parts])
+    excluded = excluded_ids(mixture)
+    return _role(config, mixture, role, config.ranks_per_replica if ranks is None else ranks, excluded)
+
+
+def _recorded_role(record: records.Record, overrides: Overrides | None, role: str, ranks: int | None) -> OfflineRole:
+    config = load_config(_recorded_config(record), overrides)
+    reader = reader_of(config, role)
+    first = sum(len(each.parts) for each in config.reader[: config.reader.index(reader)])
+    lists = [record["readers"][first + k] for k in range(len(reader.parts))]
+    mixture = _mixture(
+        reader, [_recorded_catalog(as_held(part), each) for part, each in zip(reader.parts, lists, strict=True)]
+    )
+    excluded = np.concatenate(
+        [np.array(each.get("excluded", ()), np.int64) + mixture.firsts[k] for k, each in enumerate(lists)]
+    )
+    offline = _role(config, mixture, role, int(record["ranks"]) if ranks is None else ranks, excluded)
+    # In version 1 splits had their reader's last_batch, and last steps never joined.
+    if record[records.MARK] == 1 and isinstance(offline.steps, Steps):
+        offline = replace(
+            offline, steps=replace(offline.steps, last_batch=reader.last_batch or config.last_batch, joins_last=False)
+        )
+    holes = mixture.holes(excluded, (each["skipped"] for each in lists))
+    return replace(offline, holes=holes, contents=[str(each.get("content", "")) for each in lists])
+
+
+def _mixture(reader: Reader, catalogs: list[Catalog]) -> Mixture:
+    return Mixture(reader, [Corpus(*pair, Selection.of(*pair)) for pair in zip(reader.parts, catalogs, strict=True)])
+
+
+def _role(config: Config, mixture: Mixture, role: str, ranks: int, excluded: np.ndarray) -> OfflineRole:
+    """Weights and a batch budget that come from the data files are read from them."""
     if ranks < 1:
         raise ConfigError(f"a job has at least 1 rank, not {ranks}")
-    roles = select(reader, catalog)
-    order = make_order(config, reader, role, len(catalog), roles[role])
-    steps = make_steps(config, reader, order, ranks)
-    if version == 1:  # whose splits had their reader's last_batch, and whose last steps never joined
-        steps = replace(steps, last_batch=reader.last_batch, joins_last=False)
-    return OfflineRole(config, reader, catalog, roles, order, ranks, steps, skipped, content)
+    cluster, meter, costs = Cluster(), Meter(), None
+    order = make_order(
+        config, mixture, role, find_shares(mixture, config.seed, cluster, meter, [None] * len(mixture.corpora))
+    )
+    if budget := mixture.reader.batch_budget:
+        lengths = [read_numbers(corpus, budget.field, cluster, meter, None, lengths=True) for corpus in mixture.corpora]
+        costs = checked_costs(mixture, lengths, excluded)
+    return OfflineRole(
+        config, mixture, order, ranks, make_steps(config, mixture.reader, order, ranks, costs), excluded, None
+    )
 
 
 def _listed_catalog(reader: Reader) -> Catalog:

@@ -5,26 +5,29 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from hpcreader.catalog.indexing import open_list
-from hpcreader.comm import join
 from hpcreader.comm.abort import agreed, end_job_for, end_job_on_uncaught_exception
 from hpcreader.comm.launch import trainer_number
 from hpcreader.config.overrides import Overrides
 from hpcreader.feed.device import choose_device
+from hpcreader.feed.gpu_trial import choose_deliveries
+from hpcreader.job import run_record
 from hpcreader.job.agreement import ConfigSource, agreed_config
 from hpcreader.job.data import Data
-from hpcreader.job.feeding import start_feeds
+from hpcreader.job.feeding import check_roles, choose_exchange, ready_roles, start_feed
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import replicas
-from hpcreader.job.stores import OpenList, check_roles, open_store
+from hpcreader.job.stores import OpenList, open_reader, refuse_leaks
 from hpcreader.store.preload import preload
-from hpcreader.store.summary import summarise
+from hpcreader.watchdog.attendance import join_for_opening
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 
 def open(config: ConfigSource, *, comm: "MPI.Intracomm | None" = None, overrides: Overrides | None = None) -> Data:
-    """Preload a config's data across the ranks of `comm` (default: all). Collective; a fault is raised on every rank.
+    """Preload a config's data across the ranks of `comm`, which are all ranks by default.
+
+    It is collective, and a fault is raised on every rank.
 
     with hpcreader.open("imagenet.yaml") as data:
         for batch in data["train"]:
@@ -34,23 +37,36 @@ def open(config: ConfigSource, *, comm: "MPI.Intracomm | None" = None, overrides
 
 
 def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrides | None, lists: OpenList) -> Data:
-    cluster = join(comm)
+    cluster = join_for_opening(comm)
     if cluster.size > 1:
         end_job_on_uncaught_exception()
-    undo = ExitStack()
-    undo.callback(cluster.close)
+    watching, reading = ExitStack(), ExitStack()  # the watchdog may outlast the store
+    watching.callback(cluster.close)
     try:
         config = agreed_config(cluster, source, overrides, trainer_number(comm))
         cluster.agree(partial(replicas, config, cluster.size))
         device = choose_device(config.device, cluster, whole_job=comm is None)
-        rank = Rank.start(cluster, config, undo)
-        stores = [open_store(reader, rank, lists) for reader in config.reader]
-        check_roles(config, stores, rank)
-        budget = preload(stores, config.data_store, rank.meter)
-        usages = [summarise(store, budget) for store in stores]
-        return Data(config, device, rank, *start_feeds(config, device, rank, stores, usages, undo), undo)
+        rank = Rank.start(cluster, config, watching)
+        reading.callback(rank.workers.close)
+
+        readers = [open_reader(reader, config.seed, rank, lists) for reader in config.reader]
+        for reader in readers:
+            reading.callback(reader.close)
+        refuse_leaks(readers, rank)
+        cluster.agree(partial(check_roles, config, readers, cluster.size))
+
+        budget = preload([store for reader in readers for store in reader.stores], config.data_store, rank.meter)
+        held = [reader.settle(budget, rank.meter) for reader in readers]
+        roles = [role for pair in zip(readers, held, strict=True) for role in ready_roles(config, *pair, rank)]
+        record = cluster.agree(partial(run_record.publish, config, cluster, readers, held))
+
+        deliveries = choose_deliveries([(r.supply, r.user_steps.pipeline) for r in roles], device, cluster, reading)
+        exchange = choose_exchange(config, roles, rank)
+        feeds = {r.supply.role: start_feed(r, exchange, each, rank) for r, each in zip(roles, deliveries, strict=True)}
+        return Data(config, device, rank, feeds, exchange, record, reading, watching)
     except BaseException as error:
         if cluster.size > 1 and not agreed(error):  # the others are in a collective call, with no way out
             end_job_for(error)
-        undo.close()
+        reading.close()
+        watching.close()
         raise

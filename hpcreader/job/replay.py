@@ -1,37 +1,41 @@
 """Any step of any run, made again from just its own files."""
 
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from hpcreader.catalog.indexing import Survey
-from hpcreader.catalog.selection import Selection
+from hpcreader.catalog.mixture import Corpus
+from hpcreader.catalog.sample_map import as_held
 from hpcreader.comm import Cluster
 from hpcreader.config.overrides import Overrides
-from hpcreader.core.catalog import Catalog
+from hpcreader.core.buffers import BufferPool
 from hpcreader.core.columns import Column, Columns, Ragged
 from hpcreader.core.errors import DamagedSample, StateError
-from hpcreader.core.fields import Field, Fields, WiderFields, union
+from hpcreader.core.fields import PIXEL_KINDS, Field, Fields, WiderFields
 from hpcreader.core.log import log
 from hpcreader.core.meter import Meter
-from hpcreader.exchange.supply import Supply
+from hpcreader.exchange.role_supply import RoleSupply
+from hpcreader.feed.graphs import joined
 from hpcreader.feed.user_steps import bound_alone
-from hpcreader.formats import ArraySource, MediaSource, make_source
+from hpcreader.formats import MediaSource, make_source
 from hpcreader.job.agreement import ConfigSource
 from hpcreader.job.offline import OfflineRole, offline_role
 from hpcreader.job.rank import Rank
+from hpcreader.job.roles import tiles_of
+from hpcreader.job.stores import hold
+from hpcreader.kernels.buffer import BatchBuffer
 from hpcreader.order import StepPlan
 from hpcreader.store.content import content_now, first_change
-from hpcreader.store.store import Store
+from hpcreader.store.corpus_store import CorpusStore
 
 if TYPE_CHECKING:
     from hpcreader.feed.batch import Batch
 
 
-@dataclass(frozen=True)
-class Replayed:
+class Replayed(NamedTuple):
     plan: StepPlan
     columns: Columns
     fields: Fields
@@ -52,96 +56,92 @@ def replay(
 
     `config` may be a run record, which knows the number of ranks and the skipped samples.
     """
-    from hpcreader.feed.batch import Batch
-    from hpcreader.feed.delivery import Delivery
+    from hpcreader.feed.batch import Batch, Fetched
+    from hpcreader.feed.delivery import cut
 
     offline = offline_role(config, overrides, role, ranks)
-    replayed = replay_arrays(offline, epoch, step, rank, raw)
-    plan = replayed.plan
-    batch = Batch(Delivery.cut(replayed.columns, 0, len(plan.ids)))
+    plan, columns, fields = replay_arrays(offline, epoch, step, rank, raw)
+    columns = joined(columns, fields)
+    batch = Batch(cut(columns, 0, len(plan.ids)))
     batch.epoch, batch.step, batch.global_size = epoch, step, int(plan.global_sizes[0])
-    batch._samples = plan.ids, plan.valid, 0, len(plan.ids), offline.catalog.names
+    batch._samples = Fetched.of(plan.ids, plan.valid, offline.mixture, columns), 0, len(plan.ids)
     return batch
 
 
 def replay_arrays(offline: OfflineRole, epoch: int, step: int, rank: int | None, raw: bool) -> Replayed:
     offline.check_step(epoch, step)
-    # Raw samples need neither the modules nor the files that the transforms name.
-    changes = {"transforms": (), "validation_transforms": None} if raw else {}
-    offline = replace(offline, reader=offline.reader.model_copy(update=changes))
-    start = step * offline.steps.batch_size
+    start = offline.steps.of(epoch).start_of(step)
+    own_ids = {part: ids for part, _, ids in offline.mixture.split(offline.planner(None).plan(epoch, start, 1).ids)}
     with ExitStack() as resources:
         this_rank = Rank.start(Cluster(), offline.config, resources)
-        source = make_source(offline.reader, offline.catalog.listing)
-        if not offline.catalog.fields:
-            ids = offline.planner(None).plan(epoch, start, 1).ids
-            offline = replace(offline, catalog=_with_fields(offline.catalog, source, ids, this_rank.meter))
+        held = [
+            resources.enter_context(closing(_hold(corpus, own_ids.get(k, np.zeros(1, np.int64)), raw, this_rank)))
+            for k, corpus in enumerate(offline.mixture.corpora)
+        ]
         while True:
             try:
-                return _replay(offline, source, epoch, start, rank, this_rank)
+                return _replay(offline, held, epoch, start, rank, this_rank.meter)
             except WiderFields as wider:
-                fields = union(offline.catalog.fields, wider.fields)
-                offline = replace(offline, catalog=replace(offline.catalog, fields=fields))
+                for store in (each.main for each in held if each.main.fields.keys() == wider.fields.keys()):
+                    store.reset(wider.fields)
 
 
-def _with_fields(catalog: Catalog, source: ArraySource | MediaSource, ids: np.ndarray, meter: Meter) -> Catalog:
-    """Where a file is a sample, the step's own files stand for all."""
-    if isinstance(source, MediaSource):
-        return replace(catalog, fields=source.fields)
-    survey = Survey(catalog.listing, source, meter, None, all_faults=False)
-    for entry in np.unique(ids).tolist():
-        survey.visit(entry)
-    return replace(catalog, fields=survey.found.fields or {}, exact=survey.found.exact)
+def _hold(corpus: Corpus, ids: np.ndarray, raw: bool, rank: Rank) -> CorpusStore:
+    # Raw samples need neither the modules nor the files that the transforms name.
+    changes = {"max_bad_samples": 0} | ({"transforms": (), "validation_transforms": None} if raw else {})
+    reader, catalog = corpus.reader.model_copy(update=changes), corpus.catalog
+    source = make_source(as_held(reader), catalog.listing)
+    if not catalog.fields and isinstance(source, MediaSource):
+        catalog = replace(catalog, fields=source.fields)
+    elif not catalog.fields:  # a file is a sample, and the step's own files stand for all
+        survey = Survey(catalog.listing, source, rank.meter, None, all_faults=False)  # type: ignore[arg-type]
+        for entry in np.unique(ids).tolist():
+            survey.visit(entry)
+        catalog = replace(catalog, fields=survey.found.fields or {}, exact=survey.found.exact)
+    return hold(replace(corpus, reader=reader, catalog=catalog), source, rank)
 
 
 def _replay(
-    offline: OfflineRole, source: ArraySource | MediaSource, epoch: int, start: int, rank: int | None, this_rank: Rank
+    offline: OfflineRole, held: list[CorpusStore], epoch: int, start: int, rank: int | None, meter: Meter
 ) -> Replayed:
-    reader, selection = (
-        offline.reader.model_copy(update={"max_bad_samples": 0}),
-        Selection.of(offline.catalog, offline.roles),
-    )
-    with closing(Store(reader, offline.catalog, selection, source, this_rank.cluster, this_rank.workers)) as store:
-        supply = Supply(store, offline.order, this_rank.meter)
-        if offline.skipped is None and offline.reader.max_bad_samples:
-            offline = _with_holes(offline, supply, epoch, start)
-        plan = offline.planner(rank).plan(epoch, start, 1)
-        steps = bound_alone(supply, offline.planner(None).plan(epoch, start, 1).ids)
-        columns = steps.alone(epoch, plan.ids)
-        if offline.content and (k := first_change(offline.content, content_now(store, this_rank.meter))) is not None:
+    tiles = tiles_of(offline.config, offline.mixture.reader)
+    supply = RoleSupply(offline.mixture, held, offline.order, meter, None if rank is None else tiles[rank % len(tiles)])
+    if offline.may_have_other_holes:
+        offline = _with_holes(offline, supply, epoch, start)
+    plan = offline.planner(rank).plan(epoch, start, 1)
+    steps = bound_alone(supply, offline.holes, offline.planner(None).plan(epoch, start, 1).ids)
+    columns = steps.alone(epoch, plan.keys)
+    for store, content in zip((each.main for each in held), offline.contents or (), strict=False):
+        if content and (k := first_change(content, content_now(store, meter))) is not None:
             raise StateError(
-                f"{store.files.describe([selection.witnesses()[k]])}: it is not what the run read, so the data was "
-                "written again. To see this step of today's data, give the config in place of the run record"
+                f"{store.files.describe([store.selection.witnesses()[k]])}: it is not what the run read, so the data "
+                "was written again. To see this step of today's data, give the config in place of the run record"
             )
     # Only preload, and so only a record, knows whether all the images have one size.
-    if offline.skipped is None and store.decoder:
+    if offline.contents is None and held[0].main.decoder:
         columns = {name: _stacked_if_alike(column, steps.pipeline.fields[name]) for name, column in columns.items()}
     return Replayed(plan, columns, steps.pipeline.delivered)
 
 
 def _stacked_if_alike(column: Column, field: Field) -> Column:
-    if (
-        not isinstance(column, Ragged)
-        or field.kind not in ("image", "clip")
-        or len(np.unique(column.shapes, axis=0)) != 1
-    ):
+    if not isinstance(column, Ragged) or field.kind not in PIXEL_KINDS or len(np.unique(column.shapes, axis=0)) != 1:
         return column
     return column.values.reshape(len(column), *column.shapes[0])
 
 
-def _with_holes(offline: OfflineRole, supply: Supply, epoch: int, start: int) -> OfflineRole:
+def _with_holes(offline: OfflineRole, supply: RoleSupply, epoch: int, start: int) -> OfflineRole:
     """Find the step's samples that the job would have skipped. Padding fills their holes with others to try."""
     tried: set[int] = set()
-    damaged: list[int] = []
     while untried := set(offline.planner(None).plan(epoch, start, 1).ids.tolist()) - tried:
         tried |= untried
         for sample in sorted(untried):
             try:
-                list(supply.parts(epoch, np.array([sample])))
+                supply.fill(BatchBuffer(supply.pipeline.sent, 1, BufferPool()), epoch, np.array([sample]))
             except DamagedSample as error:
                 log.warning(f"skipped {error}")
-                damaged.append(sample)
-        if len(damaged) > offline.reader.max_bad_samples:
-            raise DamagedSample(f"more samples are damaged than max_bad_samples ({offline.reader.max_bad_samples})")
-        offline = replace(offline, skipped=np.array(sorted(damaged), np.int64))
+                offline = replace(offline, holes=np.union1d(offline.holes, [sample]))
+        lost, reader = np.intersect1d(offline.holes, list(tried)), offline.mixture.reader
+        most = sum(part.max_bad_samples for part in reader.parts)
+        if len(lost) > most and (reader.parts[0].sample != "window" or len(offline.holes) >= offline.order.count):
+            raise DamagedSample(f"more samples are damaged than max_bad_samples ({most})")
     return offline

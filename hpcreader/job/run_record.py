@@ -4,7 +4,7 @@ import base64
 import json
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import count, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,10 +21,11 @@ from hpcreader.core.fields import Field
 from hpcreader.core.listing import Listing
 from hpcreader.core.log import log
 from hpcreader.core.strings import Strings
-from hpcreader.order import ORDER_VERSION
+from hpcreader.order import ORDER_VERSIONS
 
 if TYPE_CHECKING:
     from hpcreader.comm import Cluster
+    from hpcreader.job.stores import Held, OpenReader
     from hpcreader.store.store import Store
 
 MARK = "hpcreader_run_record"
@@ -35,18 +36,18 @@ Record = dict[str, Any]
 
 
 def publish(
-    config: Config, cluster: "Cluster", stores: Sequence["Store"], identities: Sequence[tuple[str, str]]
+    config: Config, cluster: "Cluster", readers: Sequence["OpenReader"], held: Sequence["Held"]
 ) -> Record | None:
     """On rank 0: make the record, log it, and save it if the config asks."""
     if cluster.rank:
         return None
     record = {
         MARK: RECORD_VERSION,
-        "order_version": ORDER_VERSION,
+        "order_version": 2 if any(reader.shares for reader in readers) else 1,
         "ranks": cluster.size,
         "nodes": cluster.nodes,
         "config": to_tree(config),
-        "readers": [_describe(store, *each) for store, each in zip(stores, identities, strict=True)],
+        "readers": [each for pair in zip(readers, held, strict=True) for each in _lists(*pair)],
     }
     text = json.dumps(record, separators=(",", ":"))
     if config.run_record:
@@ -72,10 +73,10 @@ def read_record(path: str | os.PathLike[str]) -> Record:
 
 
 def check_version(record: Record, name: str) -> None:
-    if record[MARK] not in (1, RECORD_VERSION) or record["order_version"] != ORDER_VERSION:
+    if record[MARK] not in (1, RECORD_VERSION) or record["order_version"] not in ORDER_VERSIONS:
         raise StateError(
             f"{name}: the run record has version {record[MARK]!r} and order version {record['order_version']!r}, but "
-            f"this hpcreader reads 1 to {RECORD_VERSION} and {ORDER_VERSION}: use the release that wrote it"
+            f"this hpcreader reads 1 to {RECORD_VERSION} and 1 to {ORDER_VERSIONS[-1]}: use the release that wrote it"
         )
 
 
@@ -92,17 +93,39 @@ def catalog_of(described: Record, reader: Reader) -> Catalog:
             raise changed(listing, f"it had {described['samples']} samples, and now {len(groups or ())}")
     elif groups is not None:
         groups = Strings.of(_unpacked(groups))
-    fields = {
-        name: Field(np.dtype(dtype), tuple(shape), kind) for name, (dtype, shape, kind) in described["fields"].items()
-    }
-    return Catalog(listing, fields, starts, groups, exact=described["exact"])
+    fields = {name: _field(*facts) for name, facts in described["fields"].items()}
+    numbers: Record = {key: _numbers(*described[key]) for key in ("times", "sequences") if key in described}
+    per_sequence = tuple(described.get("per_sequence", ()))
+    return Catalog(listing, fields, starts, groups, exact=described["exact"], per_sequence=per_sequence, **numbers)
 
 
 def changed(listing: Listing, how: str) -> StateError:
     return StateError(f"{listing.origin} has changed since the run: {how}")
 
 
-def _describe(store: "Store", fingerprint: str, content: str) -> Record:
+def _lists(reader: "OpenReader", held: "Held") -> Iterator[Record]:
+    excluded = {part: ids.tolist() for part, _, ids in reader.mixture.split(reader.excluded)}
+    for part, each in enumerate(reader.held):
+        described = {"fingerprint": held.fingerprints[part], "content": held.contents[part]} | _describe(each.main)
+        yield described | ({"excluded": excluded[part]} if part in excluded else {}) | _window_facts(each.main.catalog)
+
+
+def _window_facts(catalog: Catalog) -> Record:
+    facts: Record = {"per_sequence": catalog.per_sequence} if catalog.per_sequence else {}
+    for key in "times", "sequences":
+        if (numbers := getattr(catalog, key)) is not None:
+            facts[key] = [
+                numbers.dtype.name,
+                _compressed(np.diff(numbers.view(np.int64), prepend=0).astype("<i8").tobytes()),
+            ]
+    return facts
+
+
+def _numbers(dtype: str, text: str) -> np.ndarray:
+    return np.frombuffer(zlib.decompress(base64.b64decode(text)), "<i8").cumsum().view(dtype)
+
+
+def _describe(store: "Store") -> Record:
     catalog = store.catalog
     counts: Any = None
     groups: Any = None
@@ -113,17 +136,23 @@ def _describe(store: "Store", fingerprint: str, content: str) -> Record:
         listed = members and not members.exclude and _terminated(members.names) == _terminated(catalog.groups)
         groups = "listed" if listed else _packed(catalog.groups)
     return {
-        "fingerprint": fingerprint,
-        "content": content,
         "entries": len(catalog.listing),
         "samples": len(catalog),
         "matched": _packed(catalog.listing.entries) if store.reader.data_file_pattern else None,
         "counts": counts,
         "groups": groups,
-        "fields": {name: [field.dtype.name, field.shape, field.kind] for name, field in store.fields.items()},
+        "fields": {name: _field_facts(field) for name, field in store.fields.items()},
         "exact": catalog.exact,
         "skipped": list(store.files.skipped),
     }
+
+
+def _field_facts(field: Field) -> list:
+    return [field.dtype.name, field.shape, field.kind, *filter(None, [field.chosen_channels])]
+
+
+def _field(dtype: str, shape: list, kind: Any, chosen: list | None = None) -> Field:
+    return Field(np.dtype(dtype), tuple(shape), kind, chosen_channels=(chosen[0], tuple(chosen[1])) if chosen else None)
 
 
 def _terminated(names: Strings) -> bytes:
@@ -134,7 +163,11 @@ def _terminated(names: Strings) -> bytes:
 
 
 def _packed(names: Strings) -> str:
-    return base64.b64encode(zlib.compress(_terminated(names), 1)).decode()
+    return _compressed(_terminated(names))
+
+
+def _compressed(content: bytes) -> str:
+    return base64.b64encode(zlib.compress(content, 1)).decode()
 
 
 def _unpacked(packed: str) -> list[str]:

@@ -1,44 +1,127 @@
-"""From a reader's config to its store, ready to be preloaded."""
+"""From a reader's config to its stores, ready to be preloaded."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from hpcreader.catalog.exclusion import excluded_ids
 from hpcreader.catalog.indexing import index, open_list
 from hpcreader.catalog.leaks import refuse_shared_samples
+from hpcreader.catalog.mixture import Corpus, Mixture
+from hpcreader.catalog.sample_map import as_held
 from hpcreader.catalog.selection import Selection
+from hpcreader.catalog.shares import Shares
 from hpcreader.comm import Cluster
-from hpcreader.config import Config
-from hpcreader.config.model import Reader
+from hpcreader.config.model import FieldSpec, Reader, Window
+from hpcreader.core.catalog import Catalog
 from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
 from hpcreader.formats import ArraySource, MediaSource
+from hpcreader.formats.single import read_array
 from hpcreader.job.rank import Rank
-from hpcreader.job.roles import check_steps, make_order, make_steps
-from hpcreader.order import select
+from hpcreader.job.roles import check_budget, checked_costs
+from hpcreader.store.budget import MemoryBudget
+from hpcreader.store.content import content_of
+from hpcreader.store.corpus_store import CorpusStore
+from hpcreader.store.one_field import by_itself, find_shares, held_lengths
 from hpcreader.store.store import Store
+from hpcreader.store.summary import summarise
 
 OpenList = Callable[[Reader, Cluster, Meter], tuple[Listing, ArraySource | MediaSource]]
 
 
-def check_roles(config: Config, stores: list[Store], rank: Rank) -> None:
-    """Refuse, before the preload, steps that would leave a rank with nothing and samples that leak. Collective."""
-    for store in stores:
-        for role, selected in store.selection.roles.items():
-            order = make_order(config, store.reader, role, len(store.catalog), selected)
-            rank.cluster.agree(partial(check_steps, role, make_steps(config, store.reader, order, rank.cluster.size)))
-    refuse_leaks(stores, rank)
+class Held(NamedTuple):
+    """What the preload made of a reader. The lists have an item for each of its lists."""
+
+    fingerprints: list[str]
+    contents: list[str]
+    usage: dict[str, Any]  # where this node's records are
 
 
-def refuse_leaks(stores: list[Store], rank: Rank) -> None:
-    refuse_shared_samples(
-        [(each.reader, each.catalog, each.selection.roles) for each in stores], rank.cluster, rank.meter
+@dataclass(frozen=True)
+class OpenReader:
+    mixture: Mixture
+    held: list[CorpusStore]
+    excluded: np.ndarray
+    shares: Shares | None
+
+    @property
+    def stores(self) -> list[Store]:
+        return [store for each in self.held for store in each.stores]
+
+    def holes(self) -> np.ndarray:
+        """The ids, ascending, of the samples that are damaged or excluded."""
+        return self.mixture.holes(self.excluded, (each.main.files.skipped for each in self.held))
+
+    def costs(self) -> np.ndarray | None:
+        """Of each sample, for a `batch_budget`. It is collective, and follows the preload."""
+        if not (budget := self.mixture.reader.batch_budget):
+            return None
+        lengths = [held_lengths(each.main, budget.field) for each in self.held]
+        return self.held[0].main.cluster.from_first(partial(checked_costs, self.mixture, lengths, self.excluded))
+
+    def settle(self, budget: MemoryBudget, meter: Meter) -> Held:
+        """After the preload. Collective."""
+        for each in self.held:
+            for foreground in each.foregrounds.values():
+                foreground.fill(meter)
+        usages = [summarise(each.main, budget) for each in self.held]
+        usage = usages[0] | {key: sum(each[key] for each in usages) for key in usages[0] if key != "hold"}
+        fingerprints = self.held[0].main.cluster.from_first(self.mixture.fingerprints)
+        return Held(fingerprints, [content_of(each.main, meter) for each in self.held], usage)
+
+    def close(self) -> None:
+        for each in self.held:
+            each.close()
+
+
+def open_reader(
+    reader: Reader, seed: int, rank: Rank, lists: OpenList = open_list, all_faults: bool = False
+) -> OpenReader:
+    """Parse each list, index its files, join the labels and select. Collective."""
+    cluster, held = rank.cluster, []
+    for part in reader.parts:
+        listing, source = lists(as_held(part), cluster, rank.meter)
+        catalog = index(source.reader, listing, source, cluster, rank.meter, all_faults)
+        corpus = Corpus(part, catalog, cluster.from_first(partial(Selection.of, part, catalog)))
+        held.append(hold(corpus, source, rank))
+    mixture = Mixture(reader, [each.corpus for each in held])
+    cluster.agree(partial(check_budget, mixture))
+    excluded = cluster.from_first(partial(excluded_ids, mixture)) if reader.exclude else np.empty(0, np.int64)
+    for part_number, _, ids in mixture.split(excluded):
+        if not held[part_number].corpus.selection.windows:  # whose rows other windows still need
+            held[part_number].main.files.excluded = ids
+    return OpenReader(
+        mixture, held, excluded, find_shares(mixture, seed, cluster, rank.meter, [each.main.source for each in held])
     )
 
 
-def open_store(reader: Reader, rank: Rank, lists: OpenList = open_list, all_faults: bool = False) -> Store:
-    """Parse the list, index its files, join the labels and select. Collective."""
-    cluster = rank.cluster
-    listing, source = lists(reader, cluster, rank.meter)
-    catalog = index(reader, listing, source, cluster, rank.meter, all_faults)
-    selection = cluster.from_first(lambda: Selection.of(catalog, select(reader, catalog)))
-    return cluster.agree(lambda: Store(reader, catalog, selection, source, cluster, rank.workers))
+def hold(corpus: Corpus, source: ArraySource | MediaSource, rank: Rank) -> CorpusStore:
+    """Collective."""
+    cluster, specs = rank.cluster, corpus.reader.fields or {}
+    trajectories = _trajectories(source.reader, corpus.catalog, rank) if corpus.catalog.per_sequence else None
+    files = {name: spec for name, spec in specs.items() if spec.file}
+    statics = (
+        cluster.from_first(lambda: {n: read_array(spec.file or "", spec, n) for n, spec in files.items()})
+        if files
+        else {}
+    )
+    return cluster.agree(lambda: CorpusStore(corpus, source, trajectories, statics, cluster, rank.workers))
+
+
+def refuse_leaks(readers: Sequence[OpenReader], rank: Rank) -> None:
+    corpora = [corpus for each in readers for corpus in each.mixture.corpora]
+    refuse_shared_samples([(c.reader, c.catalog, c.selection.rows) for c in corpora], rank.cluster, rank.meter)
+
+
+def _trajectories(reader: Reader, catalog: Catalog, rank: Rank) -> Store:
+    """The arrays with no time axis are read as rows of their own, each of which is a trajectory."""
+    specs = {name: (reader.fields or {}).get(name, FieldSpec(path=name)) for name in catalog.per_sequence}
+    reader, source, rows = by_itself(
+        reader, specs, catalog.listing, rank.cluster, rank.meter, sample="row", window=Window()
+    )
+    selection = Selection({reader.role: None}, None, len(rows))
+    return Store(reader, rows, selection, source, rank.cluster, rank.workers)

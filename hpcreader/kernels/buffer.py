@@ -48,9 +48,9 @@ class BatchBuffer:
         #: The parts of ragged fields, which have no place until all their shapes are known.
         self._waiting: list[tuple[str, np.ndarray | None, ColumnPlan]] = []
 
-    def landing(self, name: str) -> np.ndarray | None:
-        """The column, if that dense field's samples may be written straight to their rows as they are."""
-        return None if name in self._coefficients else self.columns[name]
+    def landing(self, name: str, axes: int) -> np.ndarray | None:
+        """The column, if that dense field's arrays of so many axes may be written straight to their rows."""
+        return None if name in self._coefficients else self._column(name, axes)
 
     def add(self, part: Part) -> None:
         """Work out the tables. No sample is touched yet."""
@@ -90,9 +90,13 @@ class BatchBuffer:
     def _dtype(self, name: str) -> np.dtype:
         return FLOAT32 if name in self._coefficients else self.fields[name].dtype
 
+    def _column(self, name: str, axes: int) -> Any:
+        """Arrays that lack an axis are the rows of time windows, which count on from one sample to the next."""
+        return by_row(self.columns[name]) if axes < len(self.fields[name].shape) else self.columns[name]
+
     def _enqueue(self, name: str, rows: np.ndarray | None, plan: ColumnPlan) -> None:
-        column = self.columns[name]
-        size = (column.values if isinstance(column, Ragged) else column).nbytes * len(plan) // self.count
+        column = self._column(name, len(plan.source.shapes))
+        size = (column.values if isinstance(column, Ragged) else column).nbytes * len(plan) // len(column)
         self._chains.append(chain(plan, Views.of(column, rows).addresses, size, self._coefficients.get(name)))
         self._in_use.append(plan)
 
@@ -100,6 +104,10 @@ class BatchBuffer:
         if self._chains:
             run(self._chains, workers)
             self._chains, self._in_use = [], []
+
+
+def by_row(windows: np.ndarray) -> np.ndarray:
+    return windows.reshape(windows.shape[0] * windows.shape[1], *windows.shape[2:])
 
 
 def as_plan(column: ColumnPlan | Column) -> ColumnPlan:

@@ -18,9 +18,9 @@ from typing import Any
 import xxhash
 
 MODULES = {
-    "moving": ("run", "copy", "gather", "read", "place"),
+    "moving": ("run", "copy", "gather", "read", "place", "pack"),
     "resizing": ("blend", "nearest", "bilinear"),
-    "editing": ("erase", "recolour", "warp", "standardize"),
+    "editing": ("erase", "recolour", "warp", "blur", "standardize"),
 }
 CHECKSUM = 8  # bytes at the start of a file; LLVM would end the process for a damaged one
 

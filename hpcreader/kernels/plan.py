@@ -146,14 +146,27 @@ class ColumnPlan:
 
     def edited(self, kernel: tuple, numbers: np.ndarray, into: np.dtype | None = None) -> "ColumnPlan":
         """After a kernel of `compiled/editing.py`, with a row of numbers a sample: in place, or `into` that type."""
-        own = self.passes and self.spans is None and self.source.strides is None
-        plan = self if own or (self.is_copy and into is not None) else self.settled()
+        plan = self if self.is_copy and into is not None else self.owned()
         numbers = np.ascontiguousarray(np.broadcast_to(numbers, (len(self), numbers.shape[-1])), np.float64)
         target = plan.source if into is None else plan._room(into, plan.shape)
         table = plan._table(tables.EDIT_ROWS, target.addresses)
         table[tables.NUMBERS], table[tables.NUMBER_COUNT] = Views.of(numbers).addresses, numbers.shape[1]
-        edit = Pass(kernel, table, (numbers,), work=8 * int(table[tables.LENGTH + 4].max()))
+        edit = Pass(kernel, table, (numbers,), work=16 * (int(table[tables.LENGTH + 4].max()) + numbers.shape[1]))
         return plan._after(edit, target, 0 if into is None else target.sizes())
+
+    def owned(self) -> "ColumnPlan":
+        """The same arrays, C-contiguous in scratch memory."""
+        return self if self.passes and self.spans is None and self.source.strides is None else self.settled()
+
+    def only_where(self, chosen: np.ndarray, before: "ColumnPlan") -> "ColumnPlan":
+        """This plan for the chosen samples, and for the others the owned one that it was made from."""
+        after, passes = self.owned(), list(before.passes)
+        for each in after.passes[len(passes) :]:
+            passes.append(each._replace(table=each.table.copy()))
+            passes[-1].table[tables.LENGTH + 1] *= chosen  # with no planes, a kernel does nothing
+        new, old = after.source, before.source
+        addresses, shapes = np.where(chosen, new.addresses, old.addresses), np.where(chosen, new.shapes, old.shapes)
+        return replace(after, source=replace(new, addresses=addresses, shapes=shapes), passes=tuple(passes))
 
     def into(self, targets: np.ndarray, coefficients: Coefficients | None = None) -> list[Pass]:
         """The passes that write the arrays to these addresses, C-contiguous; as float32 if there are coefficients."""

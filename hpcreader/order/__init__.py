@@ -6,10 +6,21 @@ All of it is a stored format, specified in docs/order.md. Change a result and us
 from hpcreader.order.keys import derive_key
 from hpcreader.order.order import Order
 from hpcreader.order.permutation import Permutation
-from hpcreader.order.plan import Fetch, Planner, StepPlan
+from hpcreader.order.plan import AnySteps, Fetch, Planner, StepPlan
 from hpcreader.order.selection import select
 from hpcreader.order.steps import Steps
 
-ORDER_VERSION = 1
+ORDER_VERSIONS = 1, 2  # the second only adds samplers, and a role with none keeps the first
 
-__all__ = ["ORDER_VERSION", "Fetch", "Order", "Permutation", "Planner", "StepPlan", "Steps", "derive_key", "select"]
+__all__ = [
+    "ORDER_VERSIONS",
+    "AnySteps",
+    "Fetch",
+    "Order",
+    "Permutation",
+    "Planner",
+    "StepPlan",
+    "Steps",
+    "derive_key",
+    "select",
+]

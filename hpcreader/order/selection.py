@@ -21,8 +21,7 @@ def select(reader: Reader, catalog: Catalog) -> dict[str, np.ndarray | None]:
     files = _file_numbers(catalog) if reader.split_by == "file" else None
     units, unit_name = (len(catalog), "samples") if files is None else (int(files.max()) + 1, "files")
     if reader.absolute_sample_count is None:
-        fraction = reader.fraction_of_data_to_use
-        kept = _shuffled(reader, units, _part(1 if fraction is None else fraction, units))
+        kept = None
     elif reader.absolute_sample_count > len(catalog):
         raise ConfigError(
             f"{reader.where}: absolute_sample_count is {reader.absolute_sample_count}, "
@@ -33,22 +32,35 @@ def select(reader: Reader, catalog: Catalog) -> dict[str, np.ndarray | None]:
     else:
         kept, files = _first_samples(_shuffled(reader, units, units), files, reader.absolute_sample_count)
 
-    counts = {role: _part(fraction, len(kept)) for role, fraction in splits.items()}
-    counts = {reader.role: len(kept) - sum(counts.values()), **counts}
+    parts = deal(reader, catalog, units, unit_name, kept)
+    return {
+        role: np.sort(part) if files is None else np.flatnonzero(np.isin(files, part)) for role, part in parts.items()
+    }
+
+
+def deal(
+    reader: Reader, catalog: Catalog, units: int, unit_name: str, kept: np.ndarray | None = None
+) -> dict[str, np.ndarray]:
+    """Each role's units, out of those that are `kept`, or else of the fraction that the reader uses."""
+    if kept is None:
+        kept = _shuffled(reader, units, part_of(reader.fraction_of_data_to_use or 1, units))
+    counts = role_counts(reader, catalog, len(kept), units, unit_name)
+    return dict(zip(counts, np.split(kept, np.cumsum(list(counts.values()))[:-1]), strict=True))
+
+
+def role_counts(reader: Reader, catalog: Catalog, kept: int, units: int, unit_name: str) -> dict[str, int]:
+    counts = {role: part_of(fraction, kept) for role, fraction in reader.splits.items()}
+    counts = {reader.role: kept - sum(counts.values()), **counts}
     for role, count in counts.items():
         if count <= 0:
             raise ConfigError(
                 f'{reader.where}: the subset and splits leave role "{role}" with none of the {units} {unit_name} '
                 f"in {catalog.listing.origin}"
             )
-    parts = np.split(kept, np.cumsum(list(counts.values()))[:-1])
-    return {
-        role: np.sort(part) if files is None else np.flatnonzero(np.isin(files, part))
-        for role, part in zip(counts, parts, strict=True)
-    }
+    return counts
 
 
-def _part(fraction: float, whole: int) -> int:
+def part_of(fraction: float, whole: int) -> int:
     """Rounded down from the decimal as written: 0.29 of 100 is 29, where floats would give 28."""
     return int(Fraction(str(fraction)) * whole)
 

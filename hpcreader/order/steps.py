@@ -32,6 +32,21 @@ class Steps:
     def last_size(self) -> int:
         return self.end - (len(self) - 1) * self.batch_size
 
+    def of(self, epoch: int) -> "Steps":
+        """Every epoch has the same steps."""
+        return self
+
+    def for_one_rank(self) -> "Steps":
+        """Every sample once, in batches of a rank's usual size."""
+        return Steps(self.samples, -(-self.batch_size // self.ranks), 1)
+
+    def start_of(self, step: int) -> int:
+        return step * self.batch_size
+
+    def numbers(self, stops: np.ndarray) -> np.ndarray:
+        """Of the steps that end at these positions."""
+        return np.minimum((stops - 1) // self.batch_size, len(self) - 1)
+
     def after(self, start: int, count: int) -> int:
         """The position `count` steps on from `start`, at most the epoch's end.
 
@@ -54,6 +69,10 @@ class Steps:
         """The first position and the length of the rank's share of each step, as `numpy.array_split` cuts."""
         each, extra = np.divmod(np.diff(edges), self.ranks)
         return edges[:-1] + rank * each + np.minimum(rank, extra), each + (rank < extra)
+
+    def units_left(self, position: int) -> int:
+        """Of what the ranks share out, from that position to the epoch's end."""
+        return self.end - position
 
     def place(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The step and the rank that each position falls to."""

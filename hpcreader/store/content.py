@@ -62,7 +62,7 @@ def _witnesses(store: Store) -> np.ndarray:
 def _of_arrays(store: Store, sample: int, meter: Meter) -> str:
     if sample in store.files.skipped:
         return UNKNOWN
-    found = next(filter(None, store.find(np.array([sample]), None, lambda rows, shapes: {}, meter)))
+    found = next(filter(None, store.find(np.array([sample]), None, None, meter)))
     digest = xxhash.xxh3_64()
     for name in sorted(found.views):
         values = found.views[name].array(0).ravel()

@@ -21,7 +21,7 @@ from hpcreader.kernels.plan import ColumnPlan
 from hpcreader.store.heap import Heap
 from hpcreader.store.layout import MEMORY, SPILL
 from hpcreader.store.reading import RecordReader
-from hpcreader.transforms import BoundPipeline
+from hpcreader.transforms import BoundPipeline, Pipeline
 
 SHAPE = "decoded shape"  # kept beside the encoded bytes, so that a crop can be placed before they are decoded
 
@@ -31,7 +31,7 @@ class Decoder:
         self, source: MediaSource, files: RecordReader, selection: Selection, bound: Mapping[str, BoundPipeline]
     ) -> None:
         self._source, self._files, self._selection = source, files, selection
-        self._pipeline = next(iter(bound.values()))
+        self._pipeline = next(iter(bound.values()), Pipeline(()).bind({}))
         shared = zip(*(each.steps[: each.fixed_steps] for each in bound.values()), strict=False)
         #: The steps that every epoch and role would repeat, such as a first resize. A decoded record has had them.
         self.baked_steps = len(list(takewhile(lambda steps: all(step == steps[0] for step in steps), shared)))
@@ -74,7 +74,7 @@ class Decoder:
         self,
         ids: np.ndarray,
         clip_draws: np.ndarray | None,
-        boxes_read: Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]],
+        boxes_read: Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]] | None,
         workers: Workers,
         meter: Meter,
         own: bool,
@@ -99,7 +99,7 @@ class Decoder:
         return self.encoded.usage()
 
     def _held(
-        self, ids: np.ndarray, boxes_read: Callable, workers: Workers, meter: Meter
+        self, ids: np.ndarray, boxes_read: Callable | None, workers: Workers, meter: Meter
     ) -> tuple[dict[int, tuple[dict[str, Views], int]], dict[int, int]]:
         """By index, of the samples that are held: their records, and how many rows of pixels will be read."""
         if self.encoded is None:
@@ -113,7 +113,7 @@ class Decoder:
             with meter.stage("spill", lambda: "reading the spill file"):
                 groups.append((spilled, self.encoded.from_spill(slots[spilled], workers)))
         held = {index: (views, row) for indices, views in groups for row, index in enumerate(indices.tolist())}
-        if len(held) < len(ids) or self._files.catalog.fields["data"].kind != "image":
+        if not boxes_read or len(held) < len(ids) or self._files.catalog.fields["data"].kind != "image":
             return held, {}
         shapes = np.stack([held[index][0][SHAPE].array(held[index][1]) for index in range(len(ids))])
         box = boxes_read({"data": shapes}).get("data")

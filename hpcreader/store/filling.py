@@ -149,7 +149,7 @@ class HeapFiller(Filler):
         for role, bound in self.store.bound.items():
             rows = np.flatnonzero(self.selection.in_role(role, ids)) if bound.owner_steps else ids[:0]
             while len(rows):
-                draws = [np.zeros((len(rows), count)) for count in self.store.pipelines[role].draw_counts]
+                draws = [np.zeros((len(rows), count)) for count in bound.draw_counts]
                 try:
                     bound.boxes_read({name: each[rows] for name, each in shapes.items()}, draws)
                     break

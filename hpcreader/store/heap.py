@@ -35,17 +35,18 @@ class Heap:
 
     def put(self, slots: np.ndarray, plans: Mapping[str, ColumnPlan]) -> int:
         """Hold these records, and say for how many of them, from the first, there was room."""
+        shapes, local = {name: plans[name].shapes().T for name in self.fields}, self._placement.local(slots)
+        rows = np.column_stack(
+            [np.zeros(len(slots), np.int64), *(shapes[n][k] for n in shapes for k in self._varying[n])]
+        )
+        self._index[local] = rows  # a record that is not held still has its shapes known
         if not len(slots) or not (self.arenas.memory.room or self.arenas.spill.room):
             return 0
-        shapes = {name: plans[name].shapes().T for name in self.fields}
         places, sizes = self._laid_out(shapes)
         starts = running_total(sizes)
         block = self.pool.empty((starts.item(-1),))
         first = starts[:-1] + address_of(block)
         run([chain(plans[name], first + place, len(block)) for name, place in places.items()])
-        rows = np.column_stack(
-            [np.zeros(len(slots), np.int64), *(shapes[n][k] for n in shapes for k in self._varying[n])]
-        )
         held = 0
         for place, arena in ((MEMORY, self.arenas.memory), (SPILL, self.arenas.spill)):
             try:
@@ -56,12 +57,17 @@ class Heap:
                 continue
             rows[held : held + len(offsets), 0] = offsets << PLACE_BITS | place
             held += len(offsets)
-        self._index[self._placement.local(slots)] = rows
+        self._index[local, 0] = rows[:, 0]
         return held
 
     def places(self, slots: np.ndarray) -> np.ndarray | None:
         places = self._index[self._placement.local(slots), 0] % 2**PLACE_BITS
         return None if (places == MEMORY).all() else places
+
+    def shapes(self, slots: np.ndarray) -> dict[str, np.ndarray]:
+        """A row a record."""
+        shapes = self._find(self._index[self._placement.local(slots)])[1]
+        return {name: np.broadcast_to(each.T, (len(slots), len(each))) for name, each in shapes.items()}
 
     def views(self, slots: np.ndarray) -> dict[str, Views]:
         offsets, shapes = self._find(self._index[self._placement.local(slots)])

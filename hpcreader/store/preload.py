@@ -2,7 +2,6 @@
 
 import gc
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from hpcreader.comm.shared_work import Progress, Task, work_together
 from hpcreader.config.model import DataStore
 from hpcreader.core.errors import ReaderError
-from hpcreader.core.fields import Fields, WiderFields, union
+from hpcreader.core.fields import Fields, WiderFields
 from hpcreader.core.log import log, size_text
 from hpcreader.core.meter import Meter
 from hpcreader.store.arena import Arenas
@@ -21,31 +20,33 @@ from hpcreader.store.store import Store
 
 
 class Restart(ReaderError):
-    """A sample did not fit the fields that indexing found, so that store must be made again, wider."""
+    """A sample did not fit the fields that indexing found, so the store of that number must be filled again, wider."""
 
-    def __init__(self, role: str, fields: Fields) -> None:
-        super().__init__(role, fields)
-        self.role, self.fields = role, fields
+    def __init__(self, number: int, fields: Fields) -> None:
+        super().__init__(number, fields)
+        self.number, self.fields = number, fields
 
 
-def preload(stores: list[Store], settings: DataStore, meter: Meter) -> MemoryBudget:
-    """Collective. In the rare job whose samples prove wider or larger than was foreseen, the stores are replaced."""
+def preload(stores: Sequence[Store], settings: DataStore, meter: Meter) -> MemoryBudget:
+    """Collective. In the rare job whose samples prove wider or larger than was foreseen, it begins again."""
     cluster = stores[0].cluster
     replicate = settings.copies == "node" and cluster.nodes > 1
     while True:
-        wider: dict[str, Fields] = {}
+        wider: dict[int, Fields] = {}
         try:
             budget = _preload([filler_for(store, meter) for store in stores], settings, replicate)
         except Restart as restart:
-            wider[restart.role] = restart.fields
+            wider[restart.number] = restart.fields
         else:
             if not any(map(_copies_overflowed, stores)):
                 return budget
             replicate = False
             if cluster.rank == 0:
                 log.warning(f'"copies: node" needs more than the {size_text(budget.limit)} of a node: keeping one copy')
-        stores[:] = [cluster.agree(partial(_emptied, store, wider.get(store.reader.role))) for store in stores]
-        gc.collect()  # a fault's frames keep the old store in a cycle, and it must go before free memory is measured
+        for number, store in enumerate(stores):
+            store.close()
+            cluster.agree(partial(store.reset, wider.get(number)))
+        gc.collect()  # a fault's frames keep the old records in a cycle, which must go before free memory is measured
         cluster.barrier()
 
 
@@ -71,19 +72,19 @@ def _preload(fillers: Sequence[Filler], settings: DataStore, replicate: bool) ->
             filler.allocate(arenas, settings.hold)
     # Arrays go first, since images can make do with less room by staying encoded.
     for filler in sorted(fillers, key=lambda filler: isinstance(filler, MediaFiller)):
-        _load(filler)
+        _load(filler, fillers.index(filler))
     if heaped:
         arenas.memory.map_filled()
     cluster.barrier()
     return budget
 
 
-def _load(filler: Filler) -> None:
+def _load(filler: Filler, number: int) -> None:
     store, cluster, files = filler.store, filler.cluster, filler.files
     stamps = store.source.stamps
     stamps.share_listed(cluster.node_array((len(store.catalog.listing),), np.int64))
     progress = Progress(f"preloading {store.reader.role}", store.selection.count, "records")
-    work_together(cluster, (partial(_run, store, task) for task in filler.tasks()), store.workers.count + 1, progress)
+    work_together(cluster, (partial(_run, number, task) for task in filler.tasks()), store.workers.count + 1, progress)
     files.share_faults(cluster)
     linked = cluster.gather_on_node(stamps.linked)
     cluster.agree(lambda: list(map(stamps.adopt_linked, linked)))
@@ -91,19 +92,11 @@ def _load(filler: Filler) -> None:
     filler.settle()
 
 
-def _run(store: Store, task: Task) -> int:
+def _run(number: int, task: Task) -> int:
     try:
         return task()
     except WiderFields as wider:
-        raise Restart(store.reader.role, wider.fields) from None
-
-
-def _emptied(store: Store, wider: Fields | None) -> Store:
-    catalog = replace(store.catalog, fields=union(store.catalog.fields, wider)) if wider else store.catalog
-    store.close()
-    fresh = Store(store.reader, catalog, store.selection, store.source, store.cluster, store.workers)
-    fresh.files.forgiven, fresh.files.max_bad_samples = store.files.forgiven, store.files.max_bad_samples
-    return fresh
+        raise Restart(number, wider.fields) from None
 
 
 def _replicate_if_it_fits(fillers: Sequence[Filler], budget: MemoryBudget) -> None:

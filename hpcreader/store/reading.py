@@ -55,6 +55,9 @@ class RecordReader:
         self.catalog, self.rank, self.max_bad_samples = catalog, rank, max_bad_samples
         self.skipped: dict[int, ReaderError] = {}  # each damaged sample's id, and what is wrong with it
         self.forgiven: tuple[type[ReaderError], ...] = (DamagedSample,)
+        self.excluded = np.empty(
+            0, np.int64
+        )  # ascending ids that are never delivered, so that no fault of theirs counts
         self.preloaded = False  # after which a new hole would put the ranks' plans at odds
         self._stamps = stamps
         self._at_once = 1
@@ -91,7 +94,8 @@ class RecordReader:
 
     def skip(self, sample: int, error: ReaderError) -> None:
         """Note a damaged sample, or raise its error if it cannot be forgiven."""
-        if not isinstance(error, self.forgiven) or not self.max_bad_samples or self.preloaded:
+        allowed = self.max_bad_samples and isinstance(error, self.forgiven)
+        if self.preloaded or not (allowed or sample in self.excluded):
             raise error
         self.skipped[sample] = type(error)(*error.args)  # without the frames, and all that they hold
         self._check_count()
@@ -102,9 +106,13 @@ class RecordReader:
         self.skipped = {sample: everyones[sample] for sample in sorted(everyones)}
         cluster.agree(self._check_count)
 
+    def damaged(self) -> list[ReaderError]:
+        """What is wrong with the samples that were skipped, and not excluded anyway."""
+        return [error for sample, error in self.skipped.copy().items() if sample not in self.excluded]
+
     def _check_count(self) -> None:
-        if len(self.skipped) > self.max_bad_samples:
-            reasons = "\n".join(map(str, list(self.skipped.values())[:MOST_FAULTS_SHOWN]))
+        if len(self.skipped) > self.max_bad_samples and len(damaged := self.damaged()) > self.max_bad_samples:
+            reasons = "\n".join(map(str, damaged[:MOST_FAULTS_SHOWN]))
             raise DamagedSample(f"{reasons}\nmore samples are damaged than max_bad_samples ({self.max_bad_samples})")
 
     def check_unchanged(self, entry: int) -> None:

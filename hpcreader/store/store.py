@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,19 +14,19 @@ from hpcreader.config.model import Reader
 from hpcreader.core.buffers import BufferPool, scratch_rows, spans
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.columns import Views
-from hpcreader.core.fields import Field, Fields, row_sizes
+from hpcreader.core.fields import Field, Fields, WiderFields, row_sizes, union
 from hpcreader.core.meter import Meter
 from hpcreader.core.workers import Workers
 from hpcreader.formats import ArraySource, MediaSource
+from hpcreader.store.boxes import read_boxes
 from hpcreader.store.decoder import Decoder
+from hpcreader.store.heap import Heap
 from hpcreader.store.layout import MEMORY, NOT_HELD, SPILL, Layout
 from hpcreader.store.placement import Placement
 from hpcreader.store.reading import RecordReader
 from hpcreader.transforms import BoundPipeline
-from hpcreader.transforms.call import CallResult
-from hpcreader.transforms.pipeline import pipelines_of
 
-LABEL = Field(np.dtype(np.int64), ())
+LARGE = 2**20  # bytes of a record, from which it may pay to read only a part
 DECODED_A_THREAD = 8  # samples at once, at least, so that threads seldom wait for the last one
 
 #: For some rows of the samples asked for, and their arrays' shapes, the part of each array that will be read.
@@ -57,11 +58,27 @@ class Store:
         self.files = RecordReader(
             catalog, source.stamps, cluster.rank if cluster.size > 1 else None, reader.max_bad_samples
         )
-        self.fields = catalog.fields  # the preload may find some of their lengths to be fixed
-        self.pipelines = pipelines_of(reader, selection.roles)
-        self.bound = {role: self.bind(role) for role in selection.roles}  # now, so that faults show before the preload
+        #: The fields that the list gives, with a row for each id.
+        self.listed = catalog.values | ({} if catalog.labels is None else {"label": catalog.labels})
+        self._bind: Callable[[], dict[str, BoundPipeline]] = dict
+        self.reset()
+
+    def expect(self, bind: Callable[[], dict[str, BoundPipeline]]) -> None:
+        """`bind` gives each role's transforms, so that the preload can try them and do the steps that never change."""
+        self._bind = bind
+        self.reset()
+
+    def reset(self, wider: Fields | None = None) -> None:
+        """Hold nothing. A sample was found that needs `wider` fields than indexing had seen."""
+        if wider:
+            self.catalog = self.files.catalog = replace(self.catalog, fields=union(self.catalog.fields, wider))
+        self.files.skipped, self.files.preloaded = {}, False
+        self.fields = self.catalog.fields  # the preload may find some of their lengths to be fixed
+        self.bound = self._bind()
         self.layout: Layout | None = None  # of the records that are ready to use
-        self.decoder = Decoder(source, self.files, selection, self.bound) if isinstance(source, MediaSource) else None
+        self.decoder = None
+        if isinstance(self.source, MediaSource):
+            self.decoder = Decoder(self.source, self.files, self.selection, self.bound)
         self.sample_size = sum(row_sizes(self.fields).values())  # in bytes; on average, once some have been read
         self.digests: dict[int, str] = {}  # of those files of images or videos that this rank took as witnesses
         self.scratch = BufferPool()
@@ -72,18 +89,20 @@ class Store:
         return max(1, self.decoder.compact_size if self.decoder else self.sample_size)
 
     @property
-    def sample_fields(self) -> Fields:
-        return self.fields if self.catalog.labels is None else self.fields | {"label": LABEL}
-
-    def bind(self, role: str, *results: CallResult) -> BoundPipeline:
-        return self.pipelines[role].bind(self.sample_fields, results)
+    def record_fields(self) -> Fields:
+        return self.fields | {name: Field(column.dtype, column.shape[1:]) for name, column in self.listed.items()}
 
     def owners(self, ids: np.ndarray) -> np.ndarray:
         """The node of each sample."""
         return self.placement.owners(self.selection.slots(ids))
 
     def find(
-        self, ids: np.ndarray, clip_draws: np.ndarray | None, boxes_read: BoxesRead, meter: Meter, own: bool = True
+        self,
+        ids: np.ndarray,
+        clip_draws: np.ndarray | None,
+        boxes_read: BoxesRead | None,
+        meter: Meter,
+        own: bool = True,
     ) -> Iterator[Found | None]:
         """Of samples that this node owns, first those that are ready in memory. Then the rest, a few at a time.
 
@@ -109,9 +128,11 @@ class Store:
         for rows in self._few_at_a_time(others, self.sample_size):
             if self.decoder:
                 draws = None if clip_draws is None else clip_draws[rows]
-                yield Found(
-                    rows, self.decoder.samples(ids[rows], draws, partial(boxes_read, rows), self.workers, meter, own), 0
-                )
+                boxes = boxes_read and partial(boxes_read, rows)
+                yield Found(rows, self.decoder.samples(ids[rows], draws, boxes, self.workers, meter, own), 0)
+            elif boxes_read and (parts := self._read_parts(ids[rows], partial(boxes_read, rows), meter, own)):
+                meter.counts["read_again"] += len(rows)
+                yield Found(rows, parts, 0)
             else:
                 distinct, order = np.unique(ids[rows], return_inverse=True)  # in the order of the files
                 meter.counts["read_again"] += len(distinct)
@@ -132,6 +153,14 @@ class Store:
             if len(sound)
         }
 
+    def read_widening(self, ids: np.ndarray, meter: Meter) -> tuple[np.ndarray, dict[str, Views]]:
+        """As `read`, for a store that holds nothing, and so can take on wider fields at any time."""
+        while True:
+            try:
+                return self.read(ids, meter)
+            except WiderFields as wider:
+                self.reset(wider.fields)
+
     def usage(self) -> dict[str, Any]:
         """Where this node's records are: counts `in_memory` and `spilled`, bytes `memory` and `spill`, and `hold`."""
         assert self.layout
@@ -149,6 +178,21 @@ class Store:
             self.decoder.encoded = None
         self.source.close()
         self.scratch.clear()
+
+    def _read_parts(self, ids: np.ndarray, boxes_read: Callable, meter: Meter, own: bool) -> dict[str, Views] | None:
+        """Only what the transforms will take of each record. None if their shapes are unknown, or it would not pay."""
+        if self.sample_size < LARGE:
+            return None
+        if all(field.fixed for field in self.fields.values()):
+            shapes = {
+                name: np.full((len(ids), len(field.shape)), field.shape, np.int64)
+                for name, field in self.fields.items()
+            }
+        elif own and isinstance(self.layout, Heap):
+            shapes = self.layout.shapes(self.selection.slots(ids))
+        else:
+            return None
+        return read_boxes(self.files, self.source, ids, shapes, boxes_read(shapes), self.workers, meter)  # type: ignore[arg-type]
 
     def _few_at_a_time(self, rows: np.ndarray, size: int) -> Iterator[np.ndarray]:
         threads = self.workers.count + 1

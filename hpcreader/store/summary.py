@@ -34,6 +34,6 @@ def summarise(store: Store, budget: MemoryBudget) -> dict[str, Any]:
     elif store.decoder and usage["hold"] != "decoded":
         line += f" (decoding it once would take {size_text(count * store.decoder.decoded_size / len(nodes))} a node)"
     log.info(line)
-    for reason in store.files.skipped.values():
+    for reason in store.files.damaged():
         log.warning(f"skipped {reason}")
     return usage

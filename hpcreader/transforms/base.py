@@ -7,7 +7,7 @@ import numpy as np
 import pydantic
 
 from hpcreader.config.model import Section
-from hpcreader.core.fields import Field, Fields, Sample
+from hpcreader.core.fields import Field, Fields, NamedSample, Sample
 from hpcreader.kernels.plan import Each
 from hpcreader.transforms.samples import Samples
 from hpcreader.transforms.targets import Targets, Values
@@ -61,6 +61,10 @@ class Transform(Arguments):
         """Whether a frame's result is the same whichever frames stand beside it."""
         return True
 
+    def at_random(self) -> Self:
+        """The form to use when only some samples get it."""
+        return self
+
     def targets(self, fields: Fields, values: dict[str, Values]) -> Targets:
         return Targets.among(fields, self.fields, values)
 
@@ -90,8 +94,8 @@ class SampleTransform(Transform):
     """Python that runs for each sample, on the rank that gets it."""
 
     @abstractmethod
-    def apply(self, sample: Sample, on: Targets, draws: np.ndarray) -> Sample:
-        """The sample's arrays are its own. Raises `DataError` for a sample that it cannot work on."""
+    def apply(self, sample: NamedSample, on: Targets, draws: np.ndarray) -> Sample:
+        """The sample's arrays are its own, and it has a `name` and an `id`. Raises `DataError` if it is unsuitable."""
 
 
 def pick(draws: np.ndarray, count: Each) -> np.ndarray:

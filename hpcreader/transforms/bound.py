@@ -4,12 +4,13 @@ import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 
-from hpcreader.core.columns import Columns, Views, sample_of
+from hpcreader.core.columns import Views
 from hpcreader.core.errors import DataError, ReaderError, UnsuitableSample
-from hpcreader.core.fields import Field, Fields, Sample
+from hpcreader.core.fields import Field, Fields, NamedSample, Sample
 from hpcreader.kernels.plan import FLOAT32, Coefficients, ColumnPlan
 from hpcreader.transforms.base import ColumnTransform, SampleTransform, Transform
 from hpcreader.transforms.samples import Boxes, Plans, Samples
@@ -27,23 +28,32 @@ class BoundTransform:
     where: str = field(compare=False)  # "file:line: name"
     before: Fields = field(compare=False)
     after: Fields | None = field(compare=False)  # None for a `call` that has not been tried yet
+    chance: float = 1  # that a sample gets it. Below 1, one more draw decides, after the transform's own
 
     def plan(self, samples: Samples, draws: Draws) -> Samples:
         assert isinstance(self.transform, ColumnTransform)
+        on, own = self.on.within(samples.plans), np.empty(0) if self.slot is None else draws[self.slot].T
         try:
-            return self.transform.plan(samples, self.on, np.empty(0) if self.slot is None else draws[self.slot].T)
+            if not on.names or self.chance == 1:
+                return self.transform.plan(samples, on, own) if on.names else samples
+            before, chosen = on.plan(samples, lambda plan, _: plan.owned()), own[-1] < self.chance
+            after = self.transform.plan(before, on, own[:-1])
         except UnsuitableSample as error:
             raise UnsuitableSample(f"{self.where}: {error}", error.index) from None
+        plans = {name: after.plans[name].only_where(chosen, before.plans[name]) for name in on.names}
+        return Samples(
+            after.plans | plans, after.boxes and before.boxes and after.boxes.only_where(chosen, before.boxes)
+        )
 
-    def apply(self, columns: Columns, row: int, draws: Draws) -> Sample:
+    def apply(self, sample: NamedSample, draws: np.ndarray) -> Sample:
         """Run its Python on one sample, and check that the result has the fields that later steps were bound to."""
         assert isinstance(self.transform, SampleTransform)
         with self._explained():
-            own = np.empty(0) if self.slot is None else draws[self.slot][row]
-            sample = self.transform.apply(sample_of(columns, row), self.on, own)
+            chosen = self.chance == 1 or draws[-1] < self.chance
+            result = self.transform.apply(sample, self.on, draws[: self.transform.draws]) if chosen else sample
             if self.after is not None:
-                check_result(sample, self.after)
-        return sample
+                check_result(result, self.after)
+        return result
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
@@ -57,7 +67,10 @@ class BoundTransform:
 
 @dataclass(frozen=True)
 class BoundPipeline:
-    """The node that owns a sample plans the first steps. Those from the first that is Python are the receiver's."""
+    """The node that owns a sample plans the first steps. Those from the first that is Python are the receiver's.
+
+    Plans and coefficients are for the rows of a time window, each with its sample's draws.
+    """
 
     steps: tuple[BoundTransform, ...]
     fixed_steps: int  # the leading steps that draw nothing, keep uint8 and treat each frame alone
@@ -65,11 +78,22 @@ class BoundPipeline:
     sent: Fields  # after the owner's steps
     fields: Fields  # after all steps
     coefficients: dict[str, Coefficients]  # a last scale and bias, which go into the pass that makes the batch
+    draw_counts: list[int]
 
     @property
     def complete(self) -> bool:
         """False if it ends at a `call` that has to be tried before the rest can be bound."""
         return not self.steps or self.steps[-1].after is not None
+
+    @property
+    def has_user_steps(self) -> bool:
+        return self.owner_steps < len(self.steps)
+
+    @cached_property
+    def foreground_draws(self) -> dict[tuple[int, int], str]:
+        """By its slot and its place there, each draw that picks a voxel, and the mask that it picks from."""
+        shares = [(step, getattr(step.transform, "foreground", None)) for step in self.steps[: self.owner_steps]]
+        return {(step.slot or 0, step.transform.draws - 1): share.field for step, share in shares if share}
 
     @property
     def delivered(self) -> Fields:
@@ -90,9 +114,9 @@ class BoundPipeline:
         if not self.owner_steps:
             return {}
         fields = self.steps[0].before
-        samples = Samples({name: _imagined(fields[name], each) for name, each in shapes.items()})
+        samples = Samples({name: _imagined(fields[name], each) for name, each in shapes.items() if name in fields})
         for step in self.steps[: self.owner_steps]:
-            if step.transform.reads_values or not shapes.keys() >= set(step.on.names):  # type: ignore[attr-defined]
+            if step.transform.reads_values:  # type: ignore[attr-defined]
                 break
             samples = step.plan(samples, draws)
         return {name: plan.box_read() for name, plan in samples.plans.items()}

@@ -2,14 +2,14 @@ import sys
 import traceback
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
 import pydantic
 
 from hpcreader.core.errors import ConfigError, DataError, ReaderError, users_own
-from hpcreader.core.fields import Field, Fields, Sample, union
+from hpcreader.core.fields import Field, Fields, NamedSample, Sample, union
 from hpcreader.transforms.base import Names, SampleTransform
 from hpcreader.transforms.targets import Targets, Values
 
@@ -35,12 +35,12 @@ class Call(SampleTransform):
     def targets(self, fields: Fields, values: dict[str, Values]) -> Targets:
         return super().targets(fields, values) if self.fields else Targets((), ())
 
-    def apply(self, sample: Sample, on: Targets, draws: np.ndarray) -> Sample:
+    def apply(self, sample: NamedSample, on: Targets, draws: np.ndarray) -> Sample:
         given = on.names or tuple(sample)
         rng = np.random.Generator(np.random.PCG64([int(draw * 2**53) for draw in draws]))
         try:
             with _torch_keyed(draws):
-                result = self.function({name: sample[name] for name in given}, rng, **self.args)
+                result = self.function(sample.only(given), rng, **self.args)
         except ReaderError:
             raise
         except Exception as error:
@@ -71,7 +71,10 @@ class CallResult:
                 kept = was and was.shape[axis] is None and given[name].shape[axis] == shape[axis]
                 counts_boxes = was and axis == 0 and was.kind in ("boxes", "per_box")
                 shape[axis] = None if kept or counts_boxes or name in call.ragged else shape[axis]
-            fields[name] = Field(array.dtype, tuple(shape), was.kind if was else "array")
+            fields[name] = Field(array.dtype, tuple(shape))
+            if was:
+                rows = was.rows if shape[:1] == [was.rows] and None not in shape else 0
+                fields[name] = replace(was, dtype=array.dtype, shape=tuple(shape), origin=None, rows=rows)
         floats = {name: array for name, array in returned.items() if array.dtype.kind == "f"}
         return cls(fields, {name: float(np.fmax.reduce(array, None, initial=0)) for name, array in floats.items()})
 

@@ -6,16 +6,22 @@ from itertools import takewhile
 import numpy as np
 from pydantic import ValidationError
 
-from hpcreader.config.model import Reader, TransformSpec
-from hpcreader.core.errors import ConfigError, UnsuitableSample, unknown
+from hpcreader.config.model import Fraction, Reader, Section, TransformSpec
+from hpcreader.core.errors import ConfigError, unknown
 from hpcreader.core.fields import Fields
 from hpcreader.kernels.plan import Coefficients
-from hpcreader.transforms.base import ColumnTransform, Transform
+from hpcreader.transforms.base import ColumnTransform
+from hpcreader.transforms.binding import Parsed, bound_step
 from hpcreader.transforms.bound import BoundPipeline, BoundTransform
-from hpcreader.transforms.call import Call, CallResult
+from hpcreader.transforms.call import CallResult
+from hpcreader.transforms.geometry.tile import Tile
 from hpcreader.transforms.table import transform_class
 from hpcreader.transforms.targets import Values
 from hpcreader.transforms.values.affine import Affine
+
+
+class Chance(Section):
+    p: Fraction
 
 
 class Pipeline:
@@ -26,60 +32,55 @@ class Pipeline:
     """
 
     def __init__(self, specs: Sequence[TransformSpec]) -> None:
-        self._transforms: list[tuple[str, Transform]] = []
+        self._parsed: list[Parsed] = []
         faults = []
         for spec in specs:
             try:
-                self._transforms.append((_where(spec, spec.name), _parse(spec)))
+                self._parsed.append(_parse(spec))
             except ConfigError as error:
                 faults.append(str(error))
         if faults:
             raise ConfigError("\n".join(faults))
         #: How many uniform numbers a sample needs, for each random step in order.
-        self.draw_counts = [transform.draws for _, transform in self._transforms if transform.draws]
+        self.draw_counts = [each.draws for each in self._parsed if each.draws]
         self.random = bool(self.draw_counts)
 
-    def bind(self, fields: Fields, results: Sequence[CallResult] = ()) -> BoundPipeline:
+    def bind(
+        self, fields: Fields, results: Sequence[CallResult] = (), tile: Tile | None = None, fuse: bool = True
+    ) -> BoundPipeline:
         """Raises `ConfigError` if a transform does not suit the fields that would reach it.
 
         `results` has what each `call` was seen to return. Binding stops at the first for which it has nothing.
         """
         steps: list[BoundTransform] = []
         values: dict[str, Values] = {}
-        slots, known = iter(range(len(self.draw_counts))), iter(results)
-        for where, transform in self._transforms:
-            try:
-                on = transform.targets(fields, values)
-                after: Fields | None = transform.output(fields, on)
-            except (ConfigError, UnsuitableSample) as error:
-                raise ConfigError(f"{where}: {error}") from None
-            if isinstance(transform, Call):
-                result = next(known, None)
-                after = result.fields if result else None
-                values = result.values(fields, values) if result else {}
-            else:
-                values.update(zip(on.names, map(transform.output_values, on.values), strict=True))
-            steps.append(BoundTransform(transform, on, next(slots) if transform.draws else None, where, fields, after))
-            if after is None:
+        known = iter(results)
+        for parsed in self._parsed:
+            steps.append(step := bound_step(parsed, steps, fields, values, known))
+            if step.after is None:
                 break
-            fields = after
-
+            fields = step.after
         coefficients: dict[str, Coefficients] = {}
-        while steps and _fuse(steps[-1], coefficients):
+        while fuse and steps and _fuse(steps[-1], coefficients, len(tile.shard.grid) if tile else 0):
             fields = steps.pop().before
+        if tile and (not steps or steps[-1].after):
+            steps.append(bound_step(Parsed("shard", tile), steps, fields, values, known))
+            fields = steps[-1].after or fields
         owners = len(list(takewhile(lambda step: isinstance(step.transform, ColumnTransform), steps)))
         fixed = len(list(takewhile(_is_fixed, steps[:owners])))
         sent = steps[owners].before if steps[owners:] else fields
-        return BoundPipeline(tuple(steps), fixed, owners, sent, fields, coefficients)
+        return BoundPipeline(tuple(steps), fixed, owners, sent, fields, coefficients, self.draw_counts)
 
 
-def _fuse(step: BoundTransform, later: dict[str, Coefficients]) -> bool:
+def _fuse(step: BoundTransform, later: dict[str, Coefficients], tiled_axes: int) -> bool:
     """Fold the step into the scale and bias that follow it, if it can be."""
-    transform, on = step.transform, step.on
-    if not (isinstance(transform, Affine) and transform.fits_every_sample(step.before, on)):
+    transform, on, by_row = step.transform, step.on, {name: field.row for name, field in step.before.items()}
+    if not (isinstance(transform, Affine) and step.chance == 1 and transform.fits_every_sample(by_row, on)):
         return False
-    for name, values in zip(on.names, on.values, strict=True):
-        scale, bias = transform.coefficients(len(step.before[name].shape), values)
+    own = [transform.coefficients(len(by_row[n].shape), values) for n, values in zip(on.names, on.values, strict=True)]
+    if tiled_axes and any(max(part.shape[-tiled_axes:], default=1) > 1 for pair in own for part in pair):
+        return False
+    for name, (scale, bias) in zip(on.names, own, strict=True):
         later_scale, later_bias = later.get(name, (1.0, 0.0))
         later[name] = (scale * later_scale, bias * later_scale + later_bias)
     return True
@@ -87,7 +88,7 @@ def _fuse(step: BoundTransform, later: dict[str, Coefficients]) -> bool:
 
 def _is_fixed(step: BoundTransform) -> bool:
     assert step.after
-    keeps_bytes = all(step.after[name].dtype == np.uint8 for name in step.on.names)
+    keeps_bytes = all(step.after[name].dtype == np.uint8 or step.after[name].kind == "mask" for name in step.on.names)
     return step.slot is None and step.transform.framewise and keeps_bytes
 
 
@@ -95,13 +96,16 @@ def _where(spec: TransformSpec, text: str) -> str:
     return f"{spec.where}: {text}" if spec.where else text
 
 
-def _parse(spec: TransformSpec) -> Transform:
+def _parse(spec: TransformSpec) -> Parsed:
     try:
         model = transform_class(spec.name)
     except ConfigError as error:
         raise ConfigError(_where(spec, str(error))) from None
     try:
-        return model.model_validate(spec.args)
+        args = dict(spec.args)
+        chance = Chance(p=args.pop("p")).p if "p" in args and "p" not in model.model_fields else 1
+        transform = model.model_validate(args)
+        return Parsed(_where(spec, spec.name), transform.at_random() if chance < 1 else transform, chance)
     except ValidationError as error:
         faults = []
         for fault in error.errors():

@@ -62,6 +62,12 @@ class Boxes:
         corners = corners.clip(0, self.per_corner(*size)).astype(np.float32)
         return replace(self, rows=self.rows | {self.name: corners}).kept((corners[:, 2:] > corners[:, :2]).all(axis=1))
 
+    def only_where(self, chosen: np.ndarray, before: "Boxes") -> "Boxes":
+        new, old = self.kept(chosen[self.owners]), before.kept(~chosen[before.owners])
+        rows = {name: np.concatenate([rows, old.rows[name].astype(rows.dtype)]) for name, rows in new.rows.items()}
+        owners = np.concatenate([new.owners, old.owners])
+        return Boxes(self.name, rows, owners).kept(owners.argsort(kind="stable"))
+
     def plans(self, samples: int) -> Plans:
         counts = np.bincount(self.owners, minlength=samples)
         return {name: as_plan(Ragged.of_rows(np.ascontiguousarray(rows), counts)) for name, rows in self.rows.items()}

@@ -15,6 +15,7 @@ TRANSFORMS = {
     "color_jitter": "colour.color_jitter:ColorJitter",
     "colorize": "colour.colorize:Colorize",
     "cutout": "geometry.cutout:Cutout",
+    "gaussian_blur": "colour.gaussian_blur:GaussianBlur",
     "grayscale": "colour.grayscale:Grayscale",
     "horizontal_flip": "geometry.flip:HorizontalFlip",
     "vertical_flip": "geometry.flip:VerticalFlip",

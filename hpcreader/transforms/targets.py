@@ -1,12 +1,12 @@
 """The fields that one step works on, and what is known of their numbers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hpcreader.core.errors import ConfigError, unknown
-from hpcreader.core.fields import Field, Fields, Sample
+from hpcreader.core.fields import PIXEL_TYPES, Field, Fields, Sample
 from hpcreader.kernels.plan import ColumnPlan, Each
 from hpcreader.transforms.samples import Samples, require, size_of
 
@@ -20,20 +20,23 @@ class Values:
     bgr: bool = False
     channels_first: bool = False  # the config says so, whatever the shape suggests
     largest: float = 0  # of pixels that a `call` returned as floats, and may or may not have scaled
+    mask: bool = False
+    chosen_channels: tuple[int, tuple[int, ...]] | None = None  # as a `Field` has them
 
     @classmethod
     def of(cls, field: Field) -> "Values":
-        return cls(float(np.iinfo(field.dtype).max), whole=True) if field.dtype in (np.uint8, np.uint16) else cls()
+        known = cls(None, False, False, field.channels_first, 0, field.kind == "mask", field.chosen_channels)
+        is_pixels = field.dtype in PIXEL_TYPES and not known.mask
+        return replace(known, peak=float(np.iinfo(field.dtype).max), whole=True) if is_pixels else known
 
     def rescaled(self, peak: float | None = None) -> "Values":
-        return Values(peak, bgr=self.bgr, channels_first=self.channels_first)
+        return replace(self, peak=peak, whole=False, largest=0)
 
     def after_call(self, field: Field, largest: float) -> "Values":
         """Of what was known, only what concerns the channels is assumed to last."""
         were_pixels = self.peak is not None or self.largest > 0
-        return replace(
-            Values.of(field), bgr=self.bgr, channels_first=self.channels_first, largest=largest * were_pixels
-        )
+        channels = {name: getattr(self, name) for name in ("bgr", "channels_first", "chosen_channels")}
+        return replace(Values.of(field), largest=largest * were_pixels, **channels)
 
 
 @dataclass(frozen=True)
@@ -44,17 +47,21 @@ class Targets:
 
     @classmethod
     def among(cls, fields: Fields, chosen: Sequence[str] | None, values: dict[str, Values]) -> "Targets":
-        def of_kind(*kinds: str) -> list[str]:
-            return [name for name, field in fields.items() if field.kind in kinds]
-
-        names = tuple(dict.fromkeys(chosen or of_kind("image", "clip") or _default_array(fields)))
+        names = tuple(dict.fromkeys(chosen or default_names(fields)))
+        if not names:
+            raise ConfigError(f'no field is named "data": say with `fields:` which of {", ".join(fields)} to transform')
         for name in names:
             if name not in fields:
                 raise ConfigError(unknown("field", name, fields))
             if fields[name].kind in ("boxes", "per_box") or fields[name].dtype.kind not in "biuf":
                 raise ConfigError(f'field "{name}" holds no pixels or real numbers to transform')
         known = tuple(values.get(name) or Values.of(fields[name]) for name in names)
-        return cls(names, known, next(iter(of_kind("boxes")), None))
+        return cls(names, known, next(iter(of_kind(fields, "boxes")), None))
+
+    def within(self, present: Collection[str]) -> "Targets":
+        """Of a sample's fields, only those that need the same records are planned together."""
+        kept = [k for k, name in enumerate(self.names) if name in present]
+        return Targets(tuple(self.names[k] for k in kept), tuple(self.values[k] for k in kept), self.boxes)
 
     def map(self, sample: Sample, change: Callable[[np.ndarray], np.ndarray]) -> Sample:
         return sample | {name: change(sample[name]) for name in self.names}
@@ -80,8 +87,11 @@ def along_channels(numbers: Sequence[float] | np.ndarray, ndim: int) -> np.ndarr
     return np.reshape(numbers, (-1, *[1] * (ndim - 1))[:ndim])
 
 
-def _default_array(fields: Fields) -> list[str]:
-    candidates = ["data"] if "data" in fields else [name for name in fields if name != "label"] or list(fields)
-    if len(candidates) != 1:
-        raise ConfigError(f'no field is named "data": say with `fields:` which of {", ".join(fields)} to transform')
-    return candidates
+def of_kind(fields: Fields, *kinds: str) -> list[str]:
+    return [name for name, field in fields.items() if field.kind in kinds]
+
+
+def default_names(fields: Fields) -> list[str]:
+    """The fields that a step works on unless it names others. There are none if that is not clear."""
+    others = [name for name, field in fields.items() if name != "label" and field.kind != "mask"] or list(fields)
+    return of_kind(fields, "image", "clip") or (["data"] if "data" in fields else others if len(others) == 1 else [])

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 import xxhash
 
-from hpcreader.catalog.lists import find_samples, fingerprint
+from hpcreader.catalog.finding import SampleFinder
+from hpcreader.catalog.lists import fingerprint
 
 PLAIN = "owl/1.jpg 4\ntit/7.jpg 0\n"
 GROUPS = "CONDUIT_HDF5_INCLUSION\n3 0 2\n/d\na.h5 2 0 r/1 x:y\nb.h5 1 0 r/1"
@@ -44,6 +45,10 @@ def test_names_order_and_labels_count(load):
 def test_a_file_with_no_samples_does_not_count(load):
     with_empty = load("a.h5\ne.h5\nb.h5", "hdf5", starts=np.array([0, 2, 2, 3]))
     assert fingerprint(with_empty) == fingerprint(load("a.h5\nb.h5", "hdf5", starts=np.array([0, 2, 3])))
+
+
+def find_samples(catalog, name):
+    return SampleFinder(catalog, [name]).find(name)
 
 
 def test_find_samples(load):

@@ -1,13 +1,12 @@
 """Telling lists apart, and finding samples by name."""
 
 import os
-import re
 
 import numpy as np
 import pyarrow.compute as pc
 import xxhash
 
-from hpcreader.catalog.lists.packed import cut, equals, ranges, release_scratch, take, to_arrow
+from hpcreader.catalog.lists.packed import cut, release_scratch, take, to_arrow
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.strings import Strings
 
@@ -51,25 +50,3 @@ def _below_common_folder(entries: Strings) -> Strings:
     shared = os.path.commonprefix([extremes["min"], extremes["max"]])  # noqa: RUF071 (commonpath would respell it)
     folder_length = shared.rfind(b"/") + 1
     return cut(entries.text, entries.offsets[:-1] + folder_length, entries.offsets[1:])
-
-
-def find_samples(catalog: Catalog, name: str) -> np.ndarray:
-    """The ids, ascending, of the sample with this name, or of all the samples of the entry with this name."""
-    found = [_samples_of(catalog, name)]
-    for colon in re.finditer(":", name):
-        ids, part = _samples_of(catalog, name[: colon.start()]), name[colon.end() :]
-        number = int(part) if re.fullmatch("0|[1-9][0-9]{0,17}", part) else None
-        if catalog.groups is not None:
-            found.append(ids[equals(take(catalog.groups, ids), part)])
-        elif number is not None and catalog.starts is not None:
-            found.append(ids[number : number + 1])
-        elif number is not None and catalog.listing.first_frames is not None:
-            found.append(ids[catalog.listing.first_frames[ids] == number])
-    return np.sort(np.concatenate(found))
-
-
-def _samples_of(catalog: Catalog, entry_name: str) -> np.ndarray:
-    entries = np.flatnonzero(equals(catalog.listing.entries, entry_name))
-    if catalog.starts is None:
-        return entries
-    return ranges(catalog.starts[entries], catalog.starts[entries + 1] - catalog.starts[entries])

@@ -188,6 +188,36 @@ def warp(dtype: str, blended: bool) -> Callable:
     return kernel
 
 
+def blur(dtype: str) -> Callable:
+    """Numbers: an odd count of weights, for both axes. The edges are mirrors."""
+    kind, rounding = np.dtype(dtype).type, 0.5 * (dtype == "uint8")
+    real = np.float64 if dtype == "float64" else np.float32
+
+    def kernel(table: int, n: int, i: int, source: int, target: int, work: int, a: int, b: int, c: int) -> int:
+        source, target, planes, height, width, weights = _sample(table, n, i, source, target)
+        old, new, reach = pointer(source, kind), pointer(target, kind), cell(table, n, i, NUMBER_COUNT) // 2
+        line, total = pointer(work, real), pointer(work + 8 * (width + 2 * reach), real)
+        for row in range(planes * height):
+            for x in range(width):
+                line[reach + x] = total[x] = 0
+            for k in range(2 * reach + 1):
+                y, weight = height - 1 - abs(height - 1 - abs(row % height + k - reach)), real(weights[k])
+                first = (row - row % height + y) * width
+                for x in range(width):
+                    line[reach + x] += weight * real(old[first + x])
+            for k in range(1, reach + 1):
+                line[reach - k], line[reach + width - 1 + k] = line[reach + k], line[reach + width - 1 - k]
+            for k in range(2 * reach + 1):
+                weight = real(weights[k])
+                for x in range(width):
+                    total[x] += weight * line[x + k]
+            for x in range(width):
+                new[row * width + x] = kind(total[x] + real(rounding))
+        return 0
+
+    return kernel
+
+
 def standardize(dtype: str) -> Callable:
     """To float32. Numbers: how many equal parts are each treated alone. Values that are not finite do not count."""
     kind = np.dtype(dtype).type

@@ -13,14 +13,20 @@ from hpcreader.transforms.targets import Targets, Values
 class Grayscale(Color):
     """To one channel, by the weights of ITU-R BT.601."""
 
+    keep_channels: bool = False  # each of which is then grey
+
+    def at_random(self) -> "Grayscale":
+        return self.model_copy(update={"keep_channels": True})
+
     def output_field(self, name: str, field: Field) -> Field:
-        return replace(super().output_field(name, field), shape=(1, *field.shape[1:]))
+        after = super().output_field(name, field)
+        return after if self.keep_channels else replace(after, shape=(1, *field.shape[1:]))
 
     def plan(self, samples: Samples, on: Targets, draws: np.ndarray) -> Samples:
-        return on.plan(samples, _grey)
+        return on.plan(samples, self._grey)
 
-
-def _grey(plan: ColumnPlan, values: Values) -> ColumnPlan:
-    return (
-        plan if np.all(plan.shape[0] == 1) else recoloured(plan, values, np.array([tables.SATURATION, 0])).channels(1)
-    )
+    def _grey(self, plan: ColumnPlan, values: Values) -> ColumnPlan:
+        if np.all(plan.shape[0] == 1):
+            return plan
+        grey = recoloured(plan, values, np.array([tables.SATURATION, 0]))
+        return grey if self.keep_channels else grey.channels(1)

@@ -13,7 +13,7 @@ from hpcreader.kernels.plan import ZERO, ColumnPlan, Each
 from hpcreader.transforms.base import Names
 from hpcreader.transforms.planes import OnPlanes
 from hpcreader.transforms.samples import Samples
-from hpcreader.transforms.targets import Targets, Values
+from hpcreader.transforms.targets import Targets, Values, default_names, of_kind
 
 Size = Sequence[Each]
 SMALLEST_MAP = 8  # a smaller array whose sides divide an image's is more likely a matrix than a map of it
@@ -27,6 +27,12 @@ class Spatial(OnPlanes):
     def output_size(self, size: tuple[int | None, ...]) -> tuple[int | None, ...]:
         """The lengths of its axes afterwards. `None` is a length that varies."""
         return size
+
+    def targets(self, fields: Fields, values: dict[str, Values]) -> Targets:
+        """Masks follow, unless the step is for other fields than the image."""
+        on, image = super().targets(fields, values), default_names(fields)
+        follow = self.moves_pixels and (not image or not set(image).isdisjoint(on.names))
+        return Targets.among(fields, [*on.names, *of_kind(fields, "mask")], values) if follow else on
 
     def output(self, fields: Fields, on: Targets) -> Fields:
         after = super().output(fields, on)
@@ -53,8 +59,9 @@ class Resampling(Spatial):
     def output(self, fields: Fields, on: Targets) -> Fields:
         if stray := [name for name in self.masks or () if name not in on.names]:
             raise ConfigError(f'the mask "{stray[0]}" must also be among the fields: {", ".join(on.names)}')
-        whole = [name for name in on.names if fields[name].dtype.kind in "iu"]
-        if self.masks is None and len(on.names) > 1 and whole:
+        blended = [name for name in on.names if fields[name].kind != "mask"]
+        whole = [name for name in blended if fields[name].dtype.kind in "iu"]
+        if self.masks is None and len(blended) > 1 and whole:
             raise ConfigError(
                 f"blending pixels would invent class ids: say which of {', '.join(whole)} hold them, "
                 f"as `masks: [{whole[-1]}]`, or that none does, as `masks: []`"
@@ -64,7 +71,7 @@ class Resampling(Spatial):
     def resample(self, samples: Samples, on: Targets, change: Callable[[ColumnPlan, bool], ColumnPlan]) -> Samples:
         """`change` is also told whether the field is a mask."""
         plans = {name: samples.plans[name] for name in on.names}
-        masks = self.masks or ()
+        masks = {*(self.masks or ()), *(name for name, values in zip(on.names, on.values, strict=True) if values.mask)}
         return samples.with_plans({n: change(plan, n in masks or plan.dtype == bool) for n, plan in plans.items()})
 
 
@@ -92,10 +99,11 @@ def pad(
     size: Size,
     fill: Callable[[ColumnPlan, Values], tuple[float, ...]] = lambda plan, values: ZERO,
 ) -> Samples:
-    """As `crop`, but the part may reach outside the pixels."""
-    return _shift_boxes(
-        on.plan(samples, lambda plan, values: plan.padded(corner, size, fill(plan, values))), corner, size
+    """As `crop`, but the part may reach outside the pixels. There a mask is 0, whatever the fill."""
+    padded = on.plan(
+        samples, lambda plan, values: plan.padded(corner, size, ZERO if values.mask else fill(plan, values))
     )
+    return _shift_boxes(padded, corner, size)
 
 
 def _shift_boxes(samples: Samples, corner: Size, size: Size) -> Samples:

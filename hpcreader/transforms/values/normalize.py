@@ -1,12 +1,11 @@
-import numpy as np
 from pydantic import PositiveFloat, model_validator
 
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.fields import Fields
 from hpcreader.kernels.plan import Coefficients
-from hpcreader.transforms.base import Numbers
 from hpcreader.transforms.targets import Targets, Values, along_channels
 from hpcreader.transforms.values.affine import UNIT, Affine
+from hpcreader.transforms.values.statistics import Statistics, of_channels
 
 #: Far above what noise makes of 0..1, and far below the brightest pixel of nearly any image of 0..255.
 UNSCALED = 16
@@ -15,22 +14,24 @@ UNSCALED = 16
 class Normalize(Affine):
     """(x / max_value - mean) / stddev. Unless stated, `max_value` takes uint8 and uint16 pixels to 0..1."""
 
-    means: Numbers
-    stddevs: Numbers
+    means: Statistics
+    stddevs: Statistics
     max_value: PositiveFloat | None = None
 
     @model_validator(mode="after")
-    def _usable(self) -> "Normalize":
-        if len(self.means) != len(self.stddevs) and 1 not in (len(self.means), len(self.stddevs)):
-            raise ValueError(f"there are {len(self.means)} means but {len(self.stddevs)} stddevs")
-        if min(self.stddevs) <= 0:
+    def _not_negative(self) -> "Normalize":
+        if min(self.stddevs) < 0:
             raise ValueError("stddevs must be above 0")
         return self
 
     def coefficients(self, ndim: int, values: Values) -> Coefficients:
         divisor = self.max_value or (values.peak if values.whole else None) or 1
-        stddevs = np.array(self.stddevs)
-        return along_channels(1 / (divisor * stddevs), ndim), along_channels(-np.array(self.means) / stddevs, ndim)
+        means, stddevs = of_channels(self.means, values), of_channels(self.stddevs, values)
+        if len(means) != len(stddevs) and 1 not in (len(means), len(stddevs)):
+            raise ConfigError(f"there are {len(self.means)} means but {len(self.stddevs)} stddevs")
+        if not stddevs.all():
+            raise ConfigError(f"stddevs must be above 0, but that of channel {stddevs.argmin()} is 0")
+        return along_channels(1 / (divisor * stddevs), ndim), along_channels(-means / stddevs, ndim)
 
     def output(self, fields: Fields, on: Targets) -> Fields:
         for name, values in zip(on.names, on.values, strict=True):

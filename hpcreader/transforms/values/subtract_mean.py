@@ -6,10 +6,10 @@ from pydantic import PlainValidator, model_validator
 
 from hpcreader.core.errors import ConfigError
 from hpcreader.kernels.plan import Coefficients
-from hpcreader.transforms.base import Numbers
 from hpcreader.transforms.targets import Values, along_channels
 from hpcreader.transforms.values.affine import UNIT, Affine
 from hpcreader.transforms.values.mean_file import read_mean
+from hpcreader.transforms.values.statistics import Statistics, of_channels
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def _load(path: Any) -> MeanFile:
 class SubtractMean(Affine):
     """Subtracts one mean a channel, or a mean image or clip, on the field's own scale."""
 
-    means: Numbers | None = None
+    means: Statistics | None = None
     mean_file: Annotated[MeanFile, PlainValidator(_load)] | None = None
 
     @model_validator(mode="after")
@@ -40,7 +40,7 @@ class SubtractMean(Affine):
         if self.mean_file:
             bias, largest = self.mean_file.bias, self.mean_file.largest
         else:
-            bias, largest = np.negative(self.means or ()), max(self.means or ())
+            bias, largest = -of_channels(self.means or (), values), max(self.means or ())
         if values.peak and (largest > values.peak * UNIT or (values.peak >= 255 and 0 < largest < 1)):
             raise ConfigError(
                 f"the pixels are 0..{values.peak:.5g} here, but the largest mean is {largest:g}: "

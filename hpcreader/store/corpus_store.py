@@ -1,0 +1,70 @@
+"""All that is held for one list: its rows, and any arrays that belong to a trajectory or to every sample."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from hpcreader.catalog.mixture import Corpus
+from hpcreader.catalog.sample_map import Strand, TrajectoryStrand, sample_fields, strands_of
+from hpcreader.comm import Cluster
+from hpcreader.core.errors import ConfigError
+from hpcreader.core.fields import Field, Fields
+from hpcreader.core.workers import Workers
+from hpcreader.formats import ArraySource, MediaSource
+from hpcreader.store.foreground import Foreground
+from hpcreader.store.store import Store
+from hpcreader.transforms import BoundPipeline
+from hpcreader.transforms.call import CallResult
+from hpcreader.transforms.geometry.tile import Tile
+from hpcreader.transforms.pipeline import pipelines_of
+
+
+class CorpusStore:
+    def __init__(
+        self,
+        corpus: Corpus,
+        source: ArraySource | MediaSource,
+        trajectories: Store | None,
+        statics: dict[str, tuple[np.ndarray, Field]],
+        cluster: Cluster,
+        workers: Workers,
+    ) -> None:
+        self.corpus, self.trajectories, self.statics = corpus, trajectories, statics
+        self.pipelines = pipelines_of(corpus.reader, corpus.selection.roles)
+        self.main = Store(source.reader, corpus.catalog, corpus.selection, source, cluster, workers)
+        self.main.expect(lambda: {role: self.bind(role) for role in self.pipelines})
+        masks = {name for bound in self.main.bound.values() for name in bound.foreground_draws.values()}
+        if masks and len(list(self.strands())) + len(statics) + (corpus.reader.sample == "window") > 1:
+            raise ConfigError(
+                f'{corpus.reader.where}: "foreground" needs the whole sample on one node, '
+                "so it goes with neither windows nor static fields"
+            )
+        self.foregrounds = {name: Foreground(self.main, name) for name in sorted(masks)}
+
+    @property
+    def stores(self) -> list[Store]:
+        return [self.main, *filter(None, [self.trajectories])]
+
+    @property
+    def fields(self) -> Fields:
+        """Of a whole sample, before its transforms."""
+        others = {name: field for name, (_, field) in self.statics.items()} | (
+            self.trajectories.fields if self.trajectories else {}
+        )
+        return sample_fields(self.corpus.reader, self.main.record_fields | others)
+
+    def bind(
+        self, role: str, results: Sequence[CallResult] = (), tile: int | None = None, fuse: bool = True
+    ) -> BoundPipeline:
+        shard = self.corpus.reader.shard
+        cut = Tile(shard=shard, number=tile) if shard and tile is not None else None
+        return self.pipelines[role].bind(self.fields, results, cut, fuse)
+
+    def strands(self) -> Iterator[tuple[Strand, Store]]:
+        for strand in strands_of(self.corpus.reader, self.corpus.catalog, self.main.record_fields):
+            yield strand, self.trajectories if isinstance(strand, TrajectoryStrand) and self.trajectories else self.main
+
+    def close(self) -> None:
+        self.foregrounds.clear()
+        for store in self.stores:
+            store.close()
