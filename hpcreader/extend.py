@@ -1,6 +1,19 @@
-"""What a transform of your own is built on. A config names it as `package.module:Class`."""
+"""What a transform or a format of your own is built on. A config names it as `package.module:Class`."""
 
+from hpcreader.core.errors import DamagedSample, DataError
 from hpcreader.core.fields import Field
+from hpcreader.formats.arrays import Contiguous, DataFile, SingleArrayTree, StoredArray, Tree, TreeSource
 from hpcreader.transforms.base import SampleTransform as Transform
 
-__all__ = ["Field", "Transform"]
+__all__ = [
+    "Contiguous",
+    "DamagedSample",
+    "DataError",
+    "DataFile",
+    "Field",
+    "SingleArrayTree",
+    "StoredArray",
+    "Transform",
+    "Tree",
+    "TreeSource",
+]

@@ -23,12 +23,14 @@ class Files:
     def __init__(self, *paths, name="hdf5", sample="row", fields=None, members=None, **options):
         if isinstance(fields, list):
             fields = {path: {} for path in fields}
-        specs = fields and {key: FieldSpec(**spec) for key, spec in fields.items()}
+        specs = fields and {
+            key: FieldSpec(**({} if "pack" in spec else {"path": key}) | spec) for key, spec in fields.items()
+        }
         self.reader = Reader(name=name, sample=sample, fields=specs, **options)
         entries = Strings.of(map(str, paths))
         self.listing = Listing("list.txt", "/", entries, np.arange(len(paths), dtype=np.uint32) + 1, members=members)
         self.source = make_source(self.reader, self.listing)
-        found = [self.source.index(entry) for entry in range(len(paths))]
+        self.contents = found = [self.source.index(entry) for entry in range(len(paths))]
         self.groups = [group for contents in found for group in contents.groups or ()]
         self.catalog = Catalog(
             self.listing,

@@ -84,7 +84,7 @@ def union(first: Mapping[str, Field], second: Mapping[str, Field]) -> Fields:
 
 
 def _wider(name: str, first: Field, second: Field) -> Field:
-    if first == second and first.origin == second.origin:
+    if first == second and (first.origin, first.chosen_channels) == (second.origin, second.chosen_channels):
         return first
     if len(first.shape) != len(second.shape):
         raise DataError(f'field "{name}" is {second}, but {first} in other samples')
@@ -100,8 +100,12 @@ def _wider(name: str, first: Field, second: Field) -> Field:
         origin = Origin(first.origin.types | second.origin.types, first.origin.claims | second.origin.claims)
     else:
         origin = None
-    _check_bit_depths(name, origin.types if origin else frozenset({first.dtype, second.dtype}), shape)
-    return replace(first, dtype=dtype, shape=shape, origin=origin)
+    if first.kind != "mask":
+        _check_bit_depths(name, origin.types if origin else frozenset({first.dtype, second.dtype}), shape)
+    # Files that store unequally many channels may still give the same ones.
+    one, other = first.chosen_channels, second.chosen_channels
+    chosen = max(one, other) if one and other and one[1] == other[1] else None
+    return replace(first, dtype=dtype, shape=shape, origin=origin, chosen_channels=chosen)
 
 
 def _check_claims(name: str, known: frozenset[Claim], new: frozenset[Claim]) -> None:

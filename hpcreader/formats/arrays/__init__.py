@@ -2,7 +2,7 @@
 
 from hpcreader.formats.arrays.data_file import DataFile
 from hpcreader.formats.arrays.source import TreeSource
-from hpcreader.formats.arrays.stored_arrays import Contiguous
-from hpcreader.formats.arrays.tree import Tree
+from hpcreader.formats.arrays.stored_arrays import Contiguous, StoredArray
+from hpcreader.formats.arrays.tree import SingleArrayTree, Tree
 
-__all__ = ["Contiguous", "DataFile", "Tree", "TreeSource"]
+__all__ = ["Contiguous", "DataFile", "SingleArrayTree", "StoredArray", "Tree", "TreeSource"]

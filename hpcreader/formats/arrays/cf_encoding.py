@@ -45,6 +45,10 @@ class CfEncoding:
     def as_floats(self) -> "CfEncoding":
         return replace(self, dtype=np.promote_types(self.dtype, np.float32))
 
+    def for_ids(self, stored: np.dtype) -> "CfEncoding":
+        """Return the encoding of a mask, whose ids are the stored numbers."""
+        return CfEncoding(_unsigned(stored) if self.unsigned else stored, self.unsigned, None, None, (), ())
+
     def decode(self, stored: np.ndarray, field: str) -> np.ndarray:
         if self.unsigned:
             stored = stored.view(_unsigned(stored.dtype))
@@ -68,7 +72,7 @@ class CfEncoding:
 def cf_encoding(attributes: Mapping[str, Any], stored: np.dtype, path: str, *, netcdf: bool) -> CfEncoding:
     """Read an array's attributes. Only a netCDF variable has a default fill."""
     stored = native(stored)
-    unsigned = stored.kind == "i" and [word.lower() for word in _texts(attributes.get("_Unsigned"))] == ["true"]
+    unsigned = stored.kind == "i" and [word.lower() for word in texts(attributes.get("_Unsigned"))] == ["true"]
     dtype = _unsigned(stored) if unsigned else stored
     scale, offset = (_term(attributes, name, path) for name in PACKING)
     if terms := [term.dtype for term in (scale, offset) if term is not None]:
@@ -120,12 +124,12 @@ def _numbers(attribute: Any) -> np.ndarray:
     if numbers.dtype.kind in "iuf":
         return numbers
     try:
-        return np.array([float(word) for text in _texts(attribute) for word in text.replace(",", " ").split()])
+        return np.array([float(word) for text in texts(attribute) for word in text.replace(",", " ").split()])
     except ValueError:
         return np.empty(0)
 
 
-def _texts(attribute: Any) -> list[str]:
+def texts(attribute: Any) -> list[str]:
     items = (item for item in np.ravel(attribute).tolist() if isinstance(item, str | bytes))
     return [item.decode(errors="replace") if isinstance(item, bytes) else item for item in items]
 

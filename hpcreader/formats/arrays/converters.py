@@ -1,24 +1,25 @@
-"""A converter carries out a recipe, from stored rows to a field's rows. Each step knows its result's type."""
+"""Builds the converter that carries out a recipe, from what the file says of the recipe's arrays."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from hpcreader.config.model import FieldSpec
-from hpcreader.core.errors import ConfigError, DataError
-from hpcreader.core.fields import LABEL_FIELDS, Claim, Column, Field, Origin, union
-from hpcreader.formats.arrays.casts import TENSOR_TYPES, checked_cast, native
+from hpcreader.core.errors import DataError
+from hpcreader.core.fields import LABEL_FIELDS, Claim, Field, Origin, union
+from hpcreader.formats.arrays import steps
+from hpcreader.formats.arrays.casts import TENSOR_TYPES, native
+from hpcreader.formats.arrays.cells import indexer, pick
 from hpcreader.formats.arrays.cf_encoding import CfEncoding
 from hpcreader.formats.arrays.recipes import Recipe
+from hpcreader.formats.arrays.selection import IN_ORDER, REVERSED, Choice, arranged, choices
+from hpcreader.formats.arrays.steps import Axis, Converter, Input, Shape, Values, flat, size_of
 from hpcreader.formats.arrays.tree import Tree
 
-Values = Mapping[str, np.ndarray]  # rows of each array, by its path
-Shape = tuple[int | None, ...]
-CACHE_BYTES = 1 << 19  # bytes that stay in the processor's cache from one step to the next
+IDS = "ids"  # what a mask asks for, in place of a kind of number
+MAX_CHANNELS = 1 << 16  # an axis of which more is kept has no statistics for each place
 
 
 class StoredField(NamedTuple):
@@ -51,68 +52,44 @@ def _annotations(dtype: np.dtype) -> tuple[str, ...]:
     return (repr(dtype.metadata),) if dtype.metadata else ()
 
 
-@dataclass(frozen=True)
-class Converter:
-    """Makes rows of a field from rows of its arrays."""
-
-    name: str
-    field: Field
-    make: Callable[[Values], np.ndarray]
-    as_stored: bool = False  # it changes nothing but the byte order
-    ragged: bool = False  # it takes one row at a time
-
-    def then(self, dtype: np.dtype, shape: Shape, step: Callable[[np.ndarray], np.ndarray]) -> "Converter":
-        make, field = self.make, replace(self.field, dtype=dtype, shape=shape)
-        return Converter(self.name, field, lambda values: step(make(values)), ragged=self.ragged)
-
-    @property
-    def claims(self) -> frozenset[Claim]:
-        return self.field.origin.claims if self.field.origin else frozenset()
-
-    def put(self, values: Values, column: Column, start: int, dtype: np.dtype) -> None:
-        """Fill an array from row `start` on, or append to a list."""
-        count = len(next(iter(values.values())))
-        size = sum(array.nbytes for array in values.values())
-        step = 1 if self.ragged else max(1, CACHE_BYTES * count // (size + 1))
-        for first in range(0, count, step):
-            made = self.make({path: array[first : first + step] for path, array in values.items()})
-            if isinstance(column, list):
-                made = np.ascontiguousarray(made, dtype)
-                column.extend(made[row, ...] for row in range(len(made)))
-            else:
-                column[start + first : start + first + len(made)] = made
-
-
 def field_converter(name: str, recipe: Recipe, inputs: Mapping[str, StoredField]) -> Converter:
     converter = _converter(name, recipe, inputs, asked=None)
-    if converter.field.dtype.str[1:] not in TENSOR_TYPES:
-        raise DataError(f'field "{name}" is {converter.field.dtype}, which torch cannot hold: give the field a dtype')
-    return converter
+    field = converter.field
+    if field.dtype.str[1:] not in TENSOR_TYPES:
+        raise DataError(f'field "{name}" is {field.dtype}, which torch cannot hold: give the field a dtype')
+    chosen = field.chosen_channels or (converter.axes[0].chosen if converter.axes else None)
+    kind = "mask" if recipe.spec.kind == "mask" else field.kind
+    return replace(converter, field=replace(field, kind=kind, chosen_channels=chosen))
 
 
 def _converter(name: str, recipe: Recipe, inputs: Mapping[str, StoredField], asked: str | None) -> Converter:
     """`asked` is the kind of number, such as "f", that the pack around this recipe will turn its values into."""
     spec = recipe.spec
-    if spec.dtype is not None:
+    if spec.kind == "mask" or asked == IDS:
+        asked = IDS
+    elif spec.dtype is not None:
         asked = np.dtype(spec.dtype).kind
     elif spec.scale is not None or spec.bias is not None:
         asked = "f"
     if recipe.array is None:
         parts = [_converter(name, part, inputs, asked) for part in recipe.parts]
-        converter = _pack([_cast(part, spec.dtype) for part in parts] if spec.dtype and not spec.span else parts)
+        converter = _pack([steps.cast(part, spec.dtype) for part in parts] if spec.dtype and not spec.span else parts)
     else:
         source = inputs[recipe.array]
         converter = _decode(_leaf(name, recipe, recipe.array, source), source.encoding, asked)
     if spec.span is not None:
-        converter = _span(converter, slice(*spec.span))
+        converter = steps.span(converter, slice(*spec.span))
     if spec.dtype is not None:
-        converter = _from_own_type(_cast(converter, spec.dtype))
+        converter = _from_own_type(steps.cast(converter, spec.dtype))
     if spec.shape is not None:
-        converter = _reshape(converter, spec.shape)
+        converter = steps.reshape(converter, spec.shape)
     if spec.scale is not None or spec.bias is not None:
-        converter = _scale(converter, spec)
+        converter = steps.scale(converter, spec)
     if spec.transpose is not None:
-        converter = _transpose(converter, spec.transpose)
+        converter = steps.transpose(converter, spec.transpose)
+    last = len(converter.axes) - 1
+    if spec.channels == "last" and last > 0 and (spec.shape or not converter.field.chosen_channels):
+        converter = steps.transpose(converter, (last, *range(last)))
     return converter
 
 
@@ -120,25 +97,80 @@ def _leaf(name: str, recipe: Recipe, array: str, source: StoredField) -> Convert
     dtype, shape = source.dtype, source.shape
     for member in recipe.members:
         dtype, shape = dtype[member].base, shape + dtype[member].shape
-
-    def pick(values: Values) -> np.ndarray:
-        return reduce(lambda rows, member: rows[member], recipe.members, values[array])
-
     what = f'field "{name}"' + ("" if recipe.path == name else f' ("{recipe.path}")')
     element = dtype.metadata.get("vlen") if dtype.metadata else None
+    is_sequence = isinstance(element, np.dtype) and element.kind in "biufc"
+    select, counts = recipe.spec.select or (), recipe.spec.counts
+    key = Input(array, () if is_sequence else select[: len(source.shape)], counts)
+
+    def stored(values: Values) -> np.ndarray:
+        return reduce(lambda rows, member: rows[member], recipe.members, values[key])
+
     claims = frozenset((*_dimension_claims(array, source.dimensions), *_enum_claims(recipe.path, dtype)))
-    if isinstance(element, np.dtype) and element.kind in "biufc":
-        if shape not in ((), (1,)):
-            raise DataError(f"{what} has {shape} sequences of varying length in a sample, and a tensor holds only one")
-        return Converter(
-            name, _field(native(element), (None,), claims), lambda values: pick(values).item()[None], ragged=True
+    if element is not None and is_sequence:
+        if counts or shape not in ((), (1,)):
+            many = "several" if counts else shape
+            raise DataError(f"{what} has {many} sequences of varying length in a sample, and a tensor holds only one")
+        field = _field(native(element), (None,), claims)
+        converter = Converter(
+            name, field, (Axis(None),), (key,), lambda values: stored(values).item()[None], ragged=True
         )
+        return _select_in_sequence(converter, recipe, what) if select else converter
     if dtype.names:
         raise DataError(f'{what} is a compound: name a member, as in "{recipe.path}/{dtype.names[0]}"')
     if dtype.kind not in "biufc":
         holds = "text" if dtype.kind in "SUT" or element in (str, bytes) else f"values of type {dtype}"
         raise DataError(f'{what} holds {holds}, which a tensor cannot hold: list the others under "fields"')
-    return Converter(name, _field(native(dtype), shape, claims), pick, as_stored=not recipe.members)
+    lengths: Shape = (None, *shape) if counts else shape
+    read = len(source.shape) + bool(counts)  # a member's own axes come whole
+    axes = tuple(Axis(length, axis if axis < read else None) for axis, length in enumerate(lengths))
+    converter = Converter(name, _field(native(dtype), lengths, claims), axes, (key,), stored, not recipe.members)
+    return _select(converter, recipe, choices(select, shape, what)) if select else converter
+
+
+def _select(converter: Converter, recipe: Recipe, chosen: list[Choice]) -> Converter:
+    """The cells that are left out were never read, except along a compound member's own axes."""
+    first, narrowed = bool(recipe.spec.counts), len(converter.inputs[0].select)
+    axes = list(converter.axes[:first])
+    for axis, choice, written in zip(converter.axes[first:], chosen, recipe.spec.select or (), strict=False):
+        if choice.order is not None:
+            picks = written != ":" and len(choice.indices) <= MAX_CHANNELS
+            source = axis.source if isinstance(choice.order, slice) else None
+            kept = (choice.length, tuple(choice.indices)) if picks else None
+            axes.append(Axis(len(choice.indices), source, choice.order is REVERSED, kept))
+    axes += converter.axes[first + len(chosen) :]
+    unread = [IN_ORDER] * (1 + first + narrowed) + [indexer(choice.places) for choice in chosen[narrowed:]]
+    selected = converter.rearranged(axes, lambda rows: arranged(pick(rows, unread), chosen, 1 + first))
+    in_order = all(choice.order is None or choice.order is IN_ORDER for choice in chosen)
+    field = replace(selected.field, chosen_channels=_lone_channel(converter, recipe, chosen))
+    return replace(selected, field=field, as_stored=converter.as_stored and in_order)
+
+
+def _lone_channel(unselected: Converter, recipe: Recipe, chosen: list[Choice]) -> tuple[int, tuple[int, ...]] | None:
+    """One index on the channel axis leaves a plane with no such axis, unless a list on the next axis picks channels."""
+    select = [*[":"] * bool(recipe.spec.counts), *(recipe.spec.select or ())]
+    select += [":"] * (len(unselected.axes) - len(select))
+    end = -1 if recipe.spec.channels == "last" else 0
+    left = [index for index in select if not isinstance(index, int)]
+    if not isinstance(select[end], int) or len(left) > 2 or (left and isinstance(left[end], tuple)):
+        return None
+    return chosen[end].length, tuple(chosen[end].indices)
+
+
+def _select_in_sequence(converter: Converter, recipe: Recipe, what: str) -> Converter:
+    """A sequence's length shows only when it is read."""
+    select = recipe.spec.select or ()
+    if len(select) > 1:
+        raise DataError(f'the "select" of {what} is for {len(select)} axes, but a sequence has one')
+
+    def cut(rows: np.ndarray) -> np.ndarray:
+        chosen = choices(select, rows.shape[1:], what)
+        return arranged(rows[:, indexer(chosen[0].places)], chosen, 1)
+
+    (index,) = select
+    return converter.rearranged(
+        [] if isinstance(index, int) else [Axis(None if isinstance(index, str) else len(index))], cut
+    )
 
 
 def _field(dtype: np.dtype, shape: Shape, claims: frozenset[Claim]) -> Field:
@@ -147,7 +179,8 @@ def _field(dtype: np.dtype, shape: Shape, claims: frozenset[Claim]) -> Field:
 
 def _from_own_type(converter: Converter) -> Converter:
     """Forget the stored type, once the file or the user has said what its numbers mean."""
-    return replace(converter, field=_field(converter.field.dtype, converter.field.shape, converter.claims))
+    origin = Origin(frozenset({converter.field.dtype}), converter.claims)
+    return replace(converter, field=replace(converter.field, origin=origin))
 
 
 def _dimension_claims(path: str, dimensions: tuple[str, ...]) -> Iterator[Claim]:
@@ -166,7 +199,9 @@ def _enum_claims(path: str, dtype: np.dtype) -> Iterator[Claim]:
 
 def _decode(converter: Converter, encoding: CfEncoding | None, asked: str | None) -> Converter:
     """Integers have no NaN. Their missing cells are an error, unless the field is to be floats or wants the marks."""
-    if encoding and encoding.dtype.kind in "iu":
+    if encoding and asked == IDS:
+        encoding = encoding.for_ids(converter.field.dtype)
+    elif encoding and encoding.dtype.kind in "iu":
         if asked in ("f", "c"):
             encoding = encoding.as_floats()
         elif asked in ("i", "u"):
@@ -176,15 +211,7 @@ def _decode(converter: Converter, encoding: CfEncoding | None, asked: str | None
     if encoding is None or not encoding.changes_values:
         return converter
     decode = partial(encoding.decode, field=converter.name)
-    return _from_own_type(converter.then(encoding.dtype, converter.field.shape, decode))
-
-
-def _size(shape: Shape) -> int | None:
-    return None if None in shape else math.prod(length or 0 for length in shape)
-
-
-def _flat(rows: np.ndarray) -> np.ndarray:
-    return rows.reshape(len(rows), -1)
+    return _from_own_type(converter.then(encoding.dtype, decode))
 
 
 def _pack(parts: list[Converter]) -> Converter:
@@ -195,92 +222,13 @@ def _pack(parts: list[Converter]) -> Converter:
     except DataError:
         listed = " and ".join(sorted(map(str, types)))
         raise DataError(f'field "{name}" joins {listed}, and no type holds them exactly: give it a dtype') from None
-    sizes = [_size(part.field.shape) for part in parts]
+    sizes = [size_of(part.field.shape) for part in parts]
     shape = (None if None in sizes else sum(filter(None, sizes)),)
     return Converter(
         name,
         _field(dtype, shape, frozenset(claim for part in parts for claim in part.claims)),
-        lambda values: np.concatenate([_flat(part.make(values)) for part in parts], axis=1, dtype=dtype),
+        (Axis(shape[0]),),
+        tuple(dict.fromkeys(key for part in parts for key in part.inputs)),
+        lambda values: np.concatenate([flat(part.make(values)) for part in parts], axis=1, dtype=dtype),
         ragged=any(part.ragged for part in parts),
-    )
-
-
-def _span(converter: Converter, span: slice) -> Converter:
-    def length(size: int) -> int:
-        if any(end is not None and abs(end) > size for end in (span.start, span.stop)):
-            raise DataError(
-                f'field "{converter.name}" has {size} values, too few for the span {[span.start, span.stop]}'
-            )
-        return len(range(size)[span])
-
-    def cut(rows: np.ndarray) -> np.ndarray:
-        length(rows[0].size)
-        return _flat(rows)[:, span]
-
-    size = _size(converter.field.shape)
-    return converter.then(converter.field.dtype, (None if size is None else length(size),), cut)
-
-
-def _cast(converter: Converter, type_name: str) -> Converter:
-    dtype = native(np.dtype(type_name))
-    if dtype == converter.field.dtype:
-        return converter
-    if converter.field.dtype.kind == "c" and dtype.kind != "c":
-        raise DataError(f'field "{converter.name}" is complex, so {dtype} would lose its imaginary part')
-    return converter.then(dtype, converter.field.shape, lambda rows: checked_cast(rows, dtype, converter.name))
-
-
-def _reshape(converter: Converter, shape: tuple[int, ...]) -> Converter:
-    known = math.prod(length for length in shape if length != -1)
-
-    def fitted(size: int) -> tuple[int, ...]:
-        lengths = tuple(size // max(known, 1) if length == -1 else length for length in shape)
-        if math.prod(lengths) != size:
-            raise DataError(f'field "{converter.name}" has {size} values, which do not fit the shape {list(shape)}')
-        return lengths
-
-    size = _size(converter.field.shape)
-    result = tuple(None if length == -1 else length for length in shape) if size is None else fitted(size)
-    return converter.then(converter.field.dtype, result, lambda rows: rows.reshape(len(rows), *fitted(rows[0].size)))
-
-
-def _scale(converter: Converter, spec: FieldSpec) -> Converter:
-    """Integers become floats, unless the spec states an integer type."""
-    name, dtype = converter.name, converter.field.dtype
-    terms = [(op, np.array(term)) for op, term in ((np.multiply, spec.scale), (np.add, spec.bias)) if term is not None]
-    work = np.promote_types(dtype, np.float32)
-    if spec.dtype is None and dtype.kind in "biu":
-        dtype = work
-    elif dtype.kind in "biu":
-        if dtype.kind == "b" or any(np.any(term % 1) for _, term in terms):
-            raise ConfigError(f'field "{name}": {dtype} cannot hold what its scale and bias give: use a float dtype')
-        work = np.dtype(np.longdouble if dtype.itemsize == 8 else np.float64)
-    terms = [(op, term.astype(work)) for op, term in terms]
-
-    def check(shape: Shape) -> None:
-        for _, term in terms:
-            if term.size > 1 and shape[-1:] not in ((term.size,), (None,)):
-                raise DataError(
-                    f'field "{name}" has the shape {shape}, but its scale or bias has {term.size} values '
-                    "for the last axis"
-                )
-
-    def apply(rows: np.ndarray) -> np.ndarray:
-        check(rows.shape[1:])
-        rows = rows.astype(work)
-        for op, term in terms:
-            op(rows, term, out=rows)
-        return checked_cast(rows, dtype, name)
-
-    check(converter.field.shape)
-    return converter.then(dtype, converter.field.shape, apply)
-
-
-def _transpose(converter: Converter, axes: tuple[int, ...]) -> Converter:
-    shape = converter.field.shape
-    if sorted(axes) != list(range(len(shape))):
-        raise DataError(f'field "{converter.name}" is {converter.field}, so {list(axes)} is no order of its axes')
-    order = (0, *(axis + 1 for axis in axes))
-    return converter.then(
-        converter.field.dtype, tuple(shape[axis] for axis in axes), lambda rows: rows.transpose(order)
     )

@@ -4,13 +4,13 @@ import os
 import resource
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 
 from hpcreader.core.errors import DataError
 from hpcreader.core.stamps import Stamp
+from hpcreader.formats.arrays.cells import runs
 from hpcreader.formats.arrays.lru_cache import LruCache
 
 TRIAL_READS, CACHED_READ = 16, 8e-6  # seconds, at most, for a small read from the page cache
@@ -25,11 +25,6 @@ def descriptor_share(divisor: int, most: int) -> int:
     return most if limit == resource.RLIM_INFINITY else min(most, limit // divisor)
 
 
-def runs(breaks: np.ndarray) -> Iterator[tuple[int, int]]:
-    """Yield the (start, stop) of each run of items, where `breaks[i]` parts item i from the next."""
-    return pairwise([0, *(breaks.nonzero()[0] + 1).tolist(), len(breaks) + 1])
-
-
 def bytes_of(array: np.ndarray) -> memoryview:
     """Return the memory of a C-contiguous array."""
     return np.frombuffer(array, np.uint8).data
@@ -42,6 +37,11 @@ class ByteSource(ABC):
     spacing = 1  # reading one byte costs as much as reading this many
     is_checked_whole = False  # its first read, however short, goes through all of it for a checksum
     weight = 0  # about the most memory that it will keep
+
+    @property
+    def prefers_whole_rows(self) -> bool:
+        """Tell whether the bytes that a read leaves out would have to be read all the same."""
+        return self.spacing > 1
 
     @abstractmethod
     def head(self, size: int) -> bytes:

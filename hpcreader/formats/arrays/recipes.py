@@ -2,11 +2,11 @@
 
 import fnmatch
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 
 from hpcreader.config.model import FieldSpec
-from hpcreader.core.errors import DataError, unknown
+from hpcreader.core.errors import ConfigError, DataError, unknown
 from hpcreader.formats.arrays.tree import MAX_DEPTH, Tree, join
 
 MAX_LISTED = 40  # names in a message
@@ -42,6 +42,10 @@ Recipes = dict[str, Recipe]
 
 def arrays_of(recipes: Recipes) -> list[str]:
     return list(dict.fromkeys(path for recipe in recipes.values() for path in recipe.arrays))
+
+
+def has_counts(specs: Iterable[FieldSpec]) -> bool:
+    return any(spec.counts or has_counts(spec.pack) for spec in specs)
 
 
 def wildcards(specs: Iterable[FieldSpec]) -> Iterator[str]:
@@ -96,13 +100,14 @@ def in_order_of(first: Recipes, recipes: Recipes) -> Recipes:
 
 def _recipe(spec: FieldSpec, name: str, tree: Tree) -> Recipe:
     if spec.pack:
-        return Recipe(spec, parts=tuple(_recipe(part, name, tree) for part in spec.pack))
-    path = _clean(spec.path or name)
+        return Recipe(spec, parts=tuple(_recipe(_as_part_of(spec, part, name), name, tree) for part in spec.pack))
+    path = _clean(spec.path or _only_array(name, tree))
     parent, _, last = path.rpartition("/")
     if last != "*":
-        return Recipe(spec, *_locate(path, tree))
+        return Recipe(spec, *locate(path, tree))
+    each = _as_part_of(spec, AS_STORED, name)
     parts = tuple(
-        leaf
+        replace(leaf, spec=each)
         for child in _children(parent, tree)
         if not any(child == pattern or fnmatch.fnmatchcase(child, pattern) for pattern in spec.exclude)
         for leaf in _leaves(join(parent, child), tree)
@@ -112,15 +117,34 @@ def _recipe(spec: FieldSpec, name: str, tree: Tree) -> Recipe:
     return Recipe(spec, parts=parts)
 
 
+def _as_part_of(whole: FieldSpec, part: FieldSpec, name: str) -> FieldSpec:
+    """These keys come before the joining, so they hold for each array."""
+    keys = {key: value for key in ("counts", "select") if (value := getattr(whole, key))}
+    for key, value in keys.items():
+        if getattr(part, key) not in (None, value):
+            raise ConfigError(f'field "{name}" has "{key}" on its pack and on a member: give it to one or the other')
+    return part.model_copy(update=keys) if keys else part
+
+
+def _only_array(name: str, tree: Tree) -> str:
+    paths = list(islice(tree.walk(), MAX_LISTED + 1))
+    if not paths:
+        raise DataError(f"has no {tree.noun}s")
+    if len(paths) > 1:
+        listed = ", ".join(sorted(paths[:MAX_LISTED])) + ", and more" * (len(paths) > MAX_LISTED)
+        raise DataError(f'has several {tree.noun}s, so field "{name}" needs a "path": one of {listed}')
+    return paths[0]
+
+
 def _children(path: str, tree: Tree) -> list[str]:
     """Return the names in a group or in a compound."""
     children = tree.children(path)
-    return _members(*_locate(path, tree), tree) if children is None else children
+    return _members(*locate(path, tree), tree) if children is None else children
 
 
 def _leaves(path: str, tree: Tree) -> Iterator[Recipe]:
     for found in tree.walk(path):
-        array, members = _locate(found, tree)
+        array, members = locate(found, tree)
         names = _members(array, members, tree)
         if not names:
             yield Recipe(AS_STORED, array, members)
@@ -139,8 +163,9 @@ def _members(array: str, members: tuple[str, ...], tree: Tree) -> list[str]:
     return list(dtype.names or ())
 
 
-def _locate(path: str, tree: Tree) -> tuple[str, tuple[str, ...]]:
+def locate(path: str, tree: Tree) -> tuple[str, tuple[str, ...]]:
     """Return the array that a path leads to, and the compound members that follow."""
+    path = _clean(path)
     names = path.split("/")
     for count in range(len(names), 0, -1):
         array, members = "/".join(names[:count]), tuple(names[count:])

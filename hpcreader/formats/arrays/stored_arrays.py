@@ -1,16 +1,30 @@
-"""These classes read rows of an array, each from one layout in a file."""
+"""These classes read rows or cells of an array, each from one layout in a file."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 
-from hpcreader.formats.arrays.data_file import GAP_BYTES, SCRATCH_BYTES, ByteSource, runs
+from hpcreader.formats.arrays.cells import (
+    Cells,
+    as_array,
+    completed,
+    indexer,
+    is_run,
+    is_whole,
+    parts,
+    pick,
+    pieces,
+    runs,
+)
+from hpcreader.formats.arrays.data_file import GAP_BYTES, SCRATCH_BYTES, ByteSource
 
 #: Rows that share chunks are handled together up to this size, or that of one chunk.
 BAND_BYTES = 64 << 20
+PIECE_BYTES = 256  # copying this many bytes costs about as much as finding one more piece in a file
+PLANE_BYTES = 8 << 10
+MAX_PIECES = 1 << 18  # that are planned at a time
 
 
 class StoredArray(ABC):
@@ -19,7 +33,9 @@ class StoredArray(ABC):
     grain = 1  # rows that share a compressed chunk
     inseparable_rows = 0  # rows of which the first read, however short, costs as much as reading them all
     chunk_bytes = 0
+    chunk_shape: tuple[int, ...] = ()  # of the chunks that are read whole
     weight = 2 << 10  # about the most memory that it will keep
+    reads_parts = False  # a few cells of a row cost less than the row
 
     def __init__(self, dtype: np.dtype, shape: tuple[int, ...]) -> None:
         self.dtype = dtype  # in the file's byte order
@@ -33,16 +49,32 @@ class StoredArray(ABC):
         A scalar has the one row 0.
         """
 
-    def read_all(self, out: np.ndarray) -> None:
-        out = np.atleast_1d(out)
-        step = self.piece_rows * max(1, (1 << 16) // self.piece_rows)
-        for start in range(0, len(out) if out.size else 0, step):
-            part = out[start : start + step]
-            self.read(np.arange(start, start + len(part)), part)
+    def read_cells(self, cells: Cells, out: np.ndarray) -> None:
+        """Fill `out`, as `read` does, with these cells, of which there is at least one."""
+        rows, within = cells[0], [slice(None), *map(indexer, cells[1:])]
+        if is_whole(cells[1:], self.shape[1:]):
+            for piece in pieces(rows, self.piece_rows * max(1, (1 << 16) // self.piece_rows)):
+                self.read(as_array(rows[piece]), out[piece])
+        else:
+            for piece in pieces(rows, self.piece_rows):
+                out[piece] = pick(self.take((rows[piece],)), within)
 
-    def take(self, rows: np.ndarray) -> np.ndarray:
-        values = np.empty((len(rows), *self.shape[1:]), self.dtype)
-        self.read(rows, values)
+    def read_all(self, out: np.ndarray) -> None:
+        if not self.shape:
+            self.read(np.zeros(1, np.int64), out[None])
+        elif out.size:
+            self.read_cells((range(len(out)),), out)
+
+    def fill(self, cells: Cells, out: np.ndarray) -> None:
+        """Read any number of cells in the quickest way."""
+        if out.size and isinstance(cells[0], np.ndarray) and is_whole(cells[1:], self.shape[1:]):
+            self.read(cells[0], out)
+        elif out.size:
+            self.read_cells(cells, out)
+
+    def take(self, cells: Cells) -> np.ndarray:
+        values = np.empty((*map(len, cells), *self.shape[len(cells) :]), self.dtype)
+        self.fill(cells, values) if cells else self.read_all(values)
         return values
 
     @cached_property
@@ -54,14 +86,17 @@ class StoredArray(ABC):
         return max(1, SCRATCH_BYTES // row_bytes // self.grain) * self.grain
 
 
-def pieces(rows: np.ndarray, most: int) -> Iterator[slice]:
-    """Yield parts of `rows` with at most `most` each, cut only at multiples of `most`."""
-    start = 0
-    while len(rows) - start > most:
-        stop = int(rows.searchsorted(rows[start + most] // most * most))
-        yield slice(start, stop)
-        start = stop
-    yield slice(start, len(rows))
+class CellArray(StoredArray):
+    """Reads whole rows as it reads any other cells."""
+
+    reads_parts = True
+
+    def read(self, rows: np.ndarray, out: np.ndarray) -> None:
+        if out.size:
+            self.read_cells((rows,), out)
+
+    @abstractmethod
+    def read_cells(self, cells: Cells, out: np.ndarray) -> None: ...
 
 
 class Contiguous(StoredArray):
@@ -72,6 +107,7 @@ class Contiguous(StoredArray):
         self._source = source
         self._offset = offset
         self.weight += source.weight
+        self.reads_parts = source.spacing == 1
         self.grain = max(1, min(math.prod(shape[:1]), source.spacing // max(self.row_bytes, 1)))
         self.inseparable_rows = math.prod(shape[:1]) * source.is_checked_whole
 
@@ -82,34 +118,61 @@ class Contiguous(StoredArray):
         else:
             self._source.gather(rows * self.row_bytes + self._offset, out)
 
+    def read_cells(self, cells: Cells, out: np.ndarray) -> None:
+        if self._source.prefers_whole_rows and not is_whole(cells[1:], self.shape[1:]):
+            super().read_cells(cells, out)
+        else:
+            gather_cells(self._source, np.array([self._offset]), self.shape, cells, out[None])
+
     def read_all(self, out: np.ndarray) -> None:
         self._source.gather(np.array([self._offset]), out[None])
 
 
-class SingleRow(StoredArray):
-    """Shows a whole array as a single row."""
+class Interleaved(CellArray):
+    """Each row lies in one piece, `stride` bytes after the last, with other data between them."""
 
-    def __init__(self, array: StoredArray) -> None:
-        super().__init__(array.dtype, (1, *array.shape))
-        self._array = array
-        self.weight = array.weight
+    def __init__(self, dtype: np.dtype, shape: tuple[int, ...], source: ByteSource, offset: int, stride: int) -> None:
+        super().__init__(dtype, shape)
+        self._source, self._offset, self._stride = source, offset, stride
 
-    def read(self, rows: np.ndarray, out: np.ndarray) -> None:
-        self._array.read_all(out[0, ...])
+    def read_cells(self, cells: Cells, out: np.ndarray) -> None:
+        for piece in pieces(cells[0], MAX_PIECES):
+            starts = as_array(cells[0][piece]) * self._stride + self._offset
+            gather_cells(self._source, starts, self.shape[1:], cells[1:], out[piece])
 
 
-class Padded(StoredArray):
-    """Shows an array as a larger one, whose other cells hold a fill value."""
+def gather_cells(source: ByteSource, starts: np.ndarray, shape: tuple[int, ...], cells: Cells, out: np.ndarray) -> None:
+    """Fill `out[i]` with these cells of the array of this shape that lies, in C order, from byte `starts[i]`."""
+    sizes = [out.itemsize * math.prod(shape[axis:]) for axis in range(len(shape) + 1)]  # from each axis on
+    cells = completed(cells, shape)
+    depth = _axes_to_pick_in_file(cells, shape, sizes)
+    in_memory = None if is_whole(cells[depth:], shape[depth:]) else list(map(indexer, cells[depth:]))
+    while in_memory and sizes[depth] > SCRATCH_BYTES:  # so that `parts` can cut these whole axes
+        depth, in_memory = depth + 1, in_memory[1:]
+    run = depth > 0 and is_run(cells[depth - 1])  # then a piece is all of those places
+    most = MAX_PIECES * (out.shape[depth] if run else 1)
+    if in_memory:
+        most = min(most, max(1, SCRATCH_BYTES // sizes[depth]))
+    for part in parts(out.shape[: depth + 1], most):
+        places = [cells[axis][part[axis + 1]] for axis in range(depth)]
+        if run:
+            places[-1] = places[-1][:1]
+        terms = (as_array(each) * size for each, size in zip(places, sizes[1:], strict=False))
+        offsets = reduce(np.add.outer, terms, starts[part[0]]).ravel()
+        target = out[part]
+        found = np.empty(target.shape[: depth + 1] + shape[depth:], out.dtype) if in_memory else target
+        source.gather(offsets, found.reshape(len(offsets), -1))
+        if in_memory:
+            target[...] = pick(found, [slice(None)] * (depth + 1) + in_memory)
 
-    def __init__(self, array: StoredArray, shape: tuple[int, ...], fill: float) -> None:
-        super().__init__(array.dtype, shape)
-        self._array, self._fill = array, fill
-        self.grain, self.chunk_bytes, self.weight = array.grain, array.chunk_bytes, array.weight
 
-    def read(self, rows: np.ndarray, out: np.ndarray) -> None:
-        out[...] = self._fill
-        if self._array.row_bytes and (count := rows.searchsorted(self._array.shape[0])):
-            out[:count, *map(slice, self._array.shape[1:])] = self._array.take(rows[:count])
+def _axes_to_pick_in_file(cells: Cells, shape: tuple[int, ...], sizes: list[int]) -> int:
+    """The later axes are whole, or would fall into pieces so small that they are quicker picked in memory."""
+    for axis, places in reversed(list(enumerate(cells))):
+        small = min(SCRATCH_BYTES, PIECE_BYTES * (1 if is_run(places) else len(places)))
+        if len(places) < shape[axis] and sizes[axis] > small:
+            return axis + 1
+    return 0
 
 
 class ColumnMajor(Contiguous):
@@ -135,8 +198,22 @@ class ColumnMajor(Contiguous):
                 places = np.ravel_multi_index(np.unravel_index(lines, self.shape[1:], "F"), self.shape[1:])
                 by_line[places, start:stop] = values[:, picked]
 
+    def read_cells(self, cells: Cells, out: np.ndarray) -> None:
+        if not self.reads_parts and len(cells[0]) < self.shape[0]:
+            return StoredArray.read_cells(self, cells, out)
+        flipped = Contiguous(self.dtype, self.shape[::-1], self._source, self._offset)
+        lines, *within = completed(cells, self.shape)[::-1]
+        for piece in pieces(lines, flipped.piece_rows):
+            copy_transposed(flipped.take((lines[piece], *within)), out[..., piece])
+
     def read_all(self, out: np.ndarray) -> None:
-        flipped, target = Contiguous(self.dtype, self.shape[::-1], self._source, self._offset), out.T
-        for start in range(0, len(target), flipped.piece_rows):
-            part = target[start : start + flipped.piece_rows]
-            part[...] = flipped.take(np.arange(start, start + len(part)))
+        StoredArray.read_all(self, out)
+
+
+def copy_transposed(values: np.ndarray, out: np.ndarray) -> None:
+    """Set `out[...] = values.T`. A large volume goes a plane at a time, as that stays in the processor's cache."""
+    if values.ndim < 3 or values.nbytes // values.shape[1] < PLANE_BYTES:
+        out[...] = values.T
+    else:
+        for plane in range(values.shape[1]):
+            out[..., plane, :] = values[:, plane].T

@@ -1,32 +1,55 @@
 """Plain and gzip chunks are fetched and decoded outside h5py's lock, so that threads help."""
 
-import itertools
 import math
 import threading
 from array import array
 from functools import partial
+from typing import NamedTuple
 
 import deflate
 import numpy as np
 from h5py import h5d, h5z
 
-from hpcreader.formats.arrays.data_file import runs
-from hpcreader.formats.arrays.stored_arrays import StoredArray, pieces
+from hpcreader.formats.arrays.cells import (
+    Cells,
+    Indexer,
+    Places,
+    as_array,
+    by_block,
+    completed,
+    indexer,
+    is_run,
+    pick,
+    pieces,
+    runs,
+)
+from hpcreader.formats.arrays.stored_arrays import CellArray, Contiguous, gather_cells
 from hpcreader.formats.hdf5.library_array import LibraryArray
 
 GZIP, SHUFFLED_GZIP = (h5z.FILTER_DEFLATE,), (h5z.FILTER_SHUFFLE, h5z.FILTER_DEFLATE)
 MAX_MAPPED = 1 << 20  # chunks
 FREE_TO_MAP = 1 << 10  # so few chunks are mapped at the first read
 MAP_PAYS = 8  # mapping this many chunks costs about what the map saves on one
+LONG_CHUNK = 1 << 13  # rows, from which finding each of them costs more than a call for each chunk
+LARGE_CHUNK = 1 << 17  # bytes, from which it pays to read only the wanted cells of a plain chunk
 
 
-class ChunkedArray(StoredArray):
+class _Tile(NamedTuple):
+    """Describes one of the chunks across a row."""
+
+    number: int
+    target: tuple[slice, ...]  # among the wanted cells
+    cells: Cells  # within the chunk
+    indexers: tuple[Indexer, ...]  # of those cells
+
+
+class ChunkedArray(CellArray):
     """A chunk that is unwritten, stored unusually or damaged is left to HDF5, which knows what to make of it."""
 
     def __init__(self, library: LibraryArray) -> None:
         super().__init__(library.dtype, library.shape)
         self._library = library
-        self._chunks = library.chunks
+        self._chunks = library.chunk_shape
         self._grid = tuple(-(-length // size) for length, size in zip(self.shape, self._chunks, strict=True))
         self._count = math.prod(self._grid)
         self._map: np.ndarray | None = None  # each chunk's address and size; 0 where it is left to HDF5
@@ -35,48 +58,64 @@ class ChunkedArray(StoredArray):
         self._lock = threading.Lock()
         self._rows_are_whole = not library.filters and self._chunks[1:] == self.shape[1:]
         if not self._rows_are_whole:
-            self.grain, self.chunk_bytes = library.grain, library.chunk_bytes
+            self.grain, self.chunk_bytes, self.chunk_shape = library.grain, library.chunk_bytes, library.chunk_shape
         self.weight = 2 * library.weight + (16 * self._count if self._mappable else 0)
 
-    def read(self, rows: np.ndarray, out: np.ndarray) -> None:
+    def read_cells(self, cells: Cells, out: np.ndarray) -> None:
+        rows, *within = completed(cells, self.shape)
         for piece in pieces(rows, self._chunks[0] * max(1, (1 << 18) // self._chunks[0])):
-            self._read(rows[piece], out[piece])
-
-    def _read(self, rows: np.ndarray, out: np.ndarray) -> None:
-        bands, within = np.divmod(rows, self._chunks[0])
-        breaks = bands[1:] != bands[:-1]
-        places = self._places((int(np.count_nonzero(breaks)) + 1) * math.prod(self._grid[1:]))
-        if self._rows_are_whole:
-            if places is not None and (addresses := places[bands, 0]).all():
-                self._library.holder.gather(addresses + within * self.row_bytes, out)
+            if self._rows_are_whole and not (self._chunks[0] >= LONG_CHUNK and is_run(rows[piece])):
+                self._read_rows(as_array(rows[piece]), tuple(within), out[piece])
             else:
-                self._library.read(rows, out)
-            return
+                self._read_chunks(rows[piece], tuple(within), out[piece])
 
-        fetch = partial(self._ask, self._library.open()) if places is None else partial(self._fetch, places)
-        tiles = self._tiles()
+    def _read_rows(self, rows: np.ndarray, within: Cells, out: np.ndarray) -> None:
+        bands, places = np.divmod(rows, self._chunks[0])
+        found = self._places(int(np.count_nonzero(bands[1:] != bands[:-1])) + 1)
+        if found is not None and (addresses := found[bands, 0]).all():
+            gather_cells(self._library.holder, addresses + places * self.row_bytes, self.shape[1:], within, out)
+        else:
+            self._library.read_cells((rows, *within), out)
+
+    def _read_chunks(self, rows: Places, within: Cells, out: np.ndarray) -> None:
+        bands, tiles, across = list(by_block(rows, self._chunks[0])), self._tiles(within), math.prod(self._grid[1:])
+        found = self._places(len(bands) * len(tiles))
+        fetch = partial(self._ask, self._library.open()) if found is None else partial(self._fetch, found)
+        in_place = found if not self._library.filters and self._library.chunk_bytes >= LARGE_CHUNK else None
         left = np.zeros(len(rows), bool)
-        for start, stop in runs(breaks):
-            first, last = within.item(start), within.item(stop - 1)
-            wanted = slice(first, last + 1) if last - first == stop - start - 1 else within[start:stop]
-            for number, (target, source) in enumerate(tiles, bands.item(start) * len(tiles)):
-                chunk = self._decode(fetch(number))
-                if chunk is None:
-                    left[start:stop] = True
+        for band, span, places in bands:
+            wanted = indexer(places)
+            for tile in tiles:
+                number, target = band * across + tile.number, out[span, *tile.target]
+                if in_place is not None and in_place[number, 1] == self._library.chunk_bytes:
+                    self._read_in_place(in_place.item(number, 0), (places, *tile.cells), target)
+                elif (chunk := self._decode(fetch(number))) is not None:
+                    target[...] = pick(chunk, (wanted, *tile.indexers))
+                else:
+                    left[span] = True
                     break
-                out[start:stop, *target] = chunk[wanted, *source]
         for start, stop in runs(left[1:] != left[:-1]):
             if left[start]:
-                self._library.read(rows[start:stop], out[start:stop])
+                self._library.read_cells((rows[start:stop], *within), out[start:stop])
         self._library.check_unchanged()
 
-    def _tiles(self) -> list[tuple[tuple[slice, ...], tuple[slice, ...]]]:
-        """For each chunk across a row, return its place in the row and the part of it that is within the array."""
-        axes = [
-            [(slice(start, start + size), slice(0, min(size, length - start))) for start in range(0, length, size)]
-            for length, size in zip(self.shape[1:], self._chunks[1:], strict=True)
-        ]
-        return [(tuple(a for a, _ in tile), tuple(b for _, b in tile)) for tile in itertools.product(*axes)]
+    def _read_in_place(self, address: int, cells: Cells, target: np.ndarray) -> None:
+        chunk = Contiguous(self.dtype, self._chunks, self._library.holder, address)
+        if target.flags.c_contiguous:
+            chunk.read_cells(cells, target)
+        else:
+            target[...] = chunk.take(cells)
+
+    def _tiles(self, within: Cells) -> list[_Tile]:
+        tiles = [_Tile(0, (), (), ())]
+        for places, size, count in zip(within, self._chunks[1:], self._grid[1:], strict=True):
+            blocks = [(block, span, part, indexer(part)) for block, span, part in by_block(places, size)]
+            tiles = [
+                _Tile(number * count + block, (*target, span), (*cells, part), (*indexers, wanted))
+                for number, target, cells, indexers in tiles
+                for block, span, part, wanted in blocks
+            ]
+        return tiles
 
     def _decode(self, stored: memoryview | None) -> np.ndarray | None:
         filters, size = self._library.filters, self._library.chunk_bytes

@@ -12,7 +12,8 @@ from h5py import h5a, h5d, h5ds, h5g, h5i, h5o, h5r, h5s
 from hpcreader.core.errors import DataError
 from hpcreader.formats.arrays.cf_encoding import CF_ATTRIBUTES, PACKING, CfEncoding, cf_encoding, default_fill
 from hpcreader.formats.arrays.lru_cache import LruCache
-from hpcreader.formats.arrays.stored_arrays import Padded, StoredArray
+from hpcreader.formats.arrays.stored_arrays import StoredArray
+from hpcreader.formats.arrays.views import Padded
 from hpcreader.formats.hdf5.handles import decode, link_addresses
 
 #: netCDF puts this before the name of a variable that is named like a dimension, and is not its coordinate.
@@ -39,7 +40,11 @@ class Conventions:
         names: list[bytes] = []
         if h5a.get_num_attrs(dataset):
             h5a.iterate(dataset, names.append)
-        self._names = ATTRIBUTES.intersection(map(decode, names))
+        self._all_names = set(map(decode, names))
+        self._names = ATTRIBUTES & self._all_names
+
+    def attribute(self, name: str) -> Any:
+        return h5py.Dataset(self._dataset).attrs[name] if name in self._all_names else None
 
     @property
     def is_plain(self) -> bool:

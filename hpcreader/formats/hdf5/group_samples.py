@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -14,10 +13,14 @@ from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DataError
 from hpcreader.core.fields import Columns, union
-from hpcreader.formats.arrays.converters import Converter, StoredField, Values, field_converter, stored_field
+from hpcreader.formats.arrays.cells import indexer, pick
+from hpcreader.formats.arrays.converters import StoredField, field_converter, stored_field
 from hpcreader.formats.arrays.data_file import SCRATCH_BYTES
+from hpcreader.formats.arrays.group_search import in_group
 from hpcreader.formats.arrays.recipes import Recipes, arrays_of, listed_groups
+from hpcreader.formats.arrays.selection import Select, cells_of
 from hpcreader.formats.arrays.source import check_fit
+from hpcreader.formats.arrays.steps import Converter, Values
 from hpcreader.formats.arrays.stored_arrays import StoredArray
 from hpcreader.formats.arrays.tree import Tree, join
 from hpcreader.formats.hdf5.conventions import Conventions
@@ -49,8 +52,9 @@ class _Loaded:
     def input(self, sample: int) -> StoredField:
         return self.unlike[sample][0] if sample in self.unlike else self.model
 
-    def rows(self, start: int, stop: int) -> np.ndarray:
-        return self.unlike[start][1] if start in self.unlike else self.values[start:stop]
+    def rows(self, start: int, stop: int, select: Select) -> np.ndarray:
+        rows = self.unlike[start][1] if start in self.unlike else self.values[start:stop]
+        return pick(rows, [slice(None), *map(indexer, cells_of(select, rows.shape[1:]))]) if select else rows
 
 
 class GroupSamples:
@@ -62,7 +66,7 @@ class GroupSamples:
         self._find_recipes = find_recipes
         tree = self._tree(first)
         self._models: dict[str, _FirstDataset] = {}
-        with _in_group(first):
+        with in_group(first):
             self._recipes = find_recipes(tree)
             for path in arrays_of(self._recipes):
                 array, source = _describe(tree, path)
@@ -78,7 +82,13 @@ class GroupSamples:
         self._listed = {
             encode(path): link_addresses(tree.open(path)).keys() for path in listed_groups(reader.fields, tree)
         }
-        size = sum(model.array.row_bytes * max(model.array.shape[:1], default=1) for model in self._models.values())
+        size = sum(_size(model.array) for model in self._models.values())
+        #: Then the groups are better read one by one, for only the cells that are selected.
+        self.skips_much = any(
+            leaf.spec.select and _size(self._models[leaf.array or ""].array) > SMALL_BYTES
+            for recipe in self._recipes.values()
+            for leaf in recipe.leaves()
+        )
         self._batch = max(1, min(MAX_BATCH, SCRATCH_BYTES // max(size, 1)))
 
     def _tree(self, group: str) -> Hdf5Tree:
@@ -122,7 +132,7 @@ class GroupSamples:
 
     def _explain(self, group: str) -> None:
         """Raise if the group's fields are not made of the same datasets as the first's."""
-        with _in_group(group):
+        with in_group(group):
             recipes = self._find_recipes(self._tree(group))
         if recipes != self._recipes:
             raise DataError(f'group "{group}" has the fields {list(recipes)}, but others have {list(self._recipes)}')
@@ -152,7 +162,7 @@ class GroupSamples:
             self._explain(group)
         except OSError:
             pass  # the general way tells damage from a failed read or a missing filter
-        with _in_group(group):
+        with in_group(group):
             array, source = _describe(self._tree(group), path)
         value = np.empty((1, *array.shape), array.dtype)
         array.read_all(value[0, ...])
@@ -172,18 +182,15 @@ class GroupSamples:
             inputs = {path: dataset.input(start) for path, dataset in used.items()}
             key = tuple(inputs.values())
             if key not in converters:
-                with _in_group(batch[start]):
+                with in_group(batch[start]):
                     converters[key] = field_converter(name, self._recipes[name], inputs)
                     union({name: self.fields[name]}, {name: converters[key].field})
-            yield converters[key], {path: dataset.rows(start, stop) for path, dataset in used.items()}, start
+            values = {each: used[each.path].rows(start, stop, each.select) for each in converters[key].inputs}
+            yield converters[key], values, start
 
 
-@contextmanager
-def _in_group(group: str) -> Iterator[None]:
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f'group "{group}": {error}') from error
+def _size(array: StoredArray) -> int:
+    return array.dtype.itemsize * math.prod(array.shape)
 
 
 def _describe(tree: Tree, path: str) -> tuple[StoredArray, StoredField]:

@@ -15,7 +15,7 @@ from hpcreader.core.stamps import FirstStamps, Stamp
 from hpcreader.formats.arrays.data_file import DataFile, descriptor_share
 from hpcreader.formats.arrays.lru_cache import LruCache
 from hpcreader.formats.arrays.writers import check_no_local_writer, check_not_locked
-from hpcreader.formats.hdf5.unclosed import is_unclosed
+from hpcreader.formats.hdf5.unclosed import is_unclosed, superblock_of
 
 OLDEST_LIBRARY = (1, 14, 4)
 H5PY_LOCK = h5py._objects.phil
@@ -57,7 +57,9 @@ class Hdf5File(DataFile):
         is_ours = _flush(path)
         super().__init__(path)
         self._stamps = stamps
-        self.is_unclosed = not is_ours and is_unclosed(self)
+        superblock = superblock_of(self)
+        self.other_signature = b"" if superblock else self.head(4)
+        self.is_unclosed = not is_ours and is_unclosed(superblock)
         if self.is_unclosed:
             check_not_locked(self)
             check_no_local_writer(self)  # clusters often turn HDF5's locks off

@@ -30,7 +30,7 @@ def open_array(file: Hdf5File, holder: Hdf5File, path: str, dataset: h5d.Dataset
     library = LibraryArray(file, holder, path, dataset)
     if library.layout == h5d.VIRTUAL:
         return VirtualArray(library, dataset, open_array)
-    return ChunkedArray(library) if size and library.chunks and _has_plain_chunks(library, dataset) else library
+    return ChunkedArray(library) if size and library.chunk_shape and _has_plain_chunks(library, dataset) else library
 
 
 def plain_dtype(dataset: h5d.DatasetID) -> np.dtype | None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from functools import cache
 from io import BytesIO
+from itertools import product, starmap
 
 import h5py
 import numpy as np
@@ -13,12 +14,24 @@ from h5py import h5d, h5o, h5p, h5s, h5t, h5z
 
 from hpcreader.core.errors import DamagedSample, DataError, import_extra
 from hpcreader.core.stamps import Stamp
-from hpcreader.formats.arrays.data_file import runs
-from hpcreader.formats.arrays.stored_arrays import StoredArray
+from hpcreader.formats.arrays.cells import (
+    Cells,
+    Places,
+    as_array,
+    by_block,
+    completed,
+    extent,
+    indexer,
+    is_run,
+    pick,
+    runs,
+    shifted,
+)
+from hpcreader.formats.arrays.stored_arrays import CellArray, StoredArray
 from hpcreader.formats.hdf5.handles import Hdf5File, decode, encode, file_name
 
 
-class LibraryArray(StoredArray):
+class LibraryArray(CellArray):
     def __init__(self, file: Hdf5File, holder: Hdf5File, path: str, dataset: h5d.DatasetID) -> None:
         self.extent: tuple[int, ...] = dataset.shape
         self._element = dataset.dtype  # may be an array type
@@ -30,11 +43,11 @@ class LibraryArray(StoredArray):
         creation = dataset.get_create_plist()
         self._raw_files = dict(self._find_raw_files(creation))
         self.layout = creation.get_layout()
-        self.chunks: tuple[int, ...] = creation.get_chunk() if self.layout == h5d.CHUNKED else ()
-        self.filters = _filters(creation, path) if self.chunks else ()
-        if self.chunks:
-            self.chunk_bytes = math.prod(self.chunks) * self._element.itemsize
-            self.grain = min(self.chunks[0], max(self.extent[0], 1))
+        self.chunk_shape = creation.get_chunk() if self.layout == h5d.CHUNKED else ()
+        self.filters = _filters(creation, path) if self.chunk_shape else ()
+        if self.chunk_shape:
+            self.chunk_bytes = math.prod(self.chunk_shape) * self._element.itemsize
+            self.grain = min(self.chunk_shape[0], max(self.extent[0], 1))
 
     def _find_raw_files(self, creation: h5p.PropDCID) -> Iterator[tuple[str, Stamp]]:
         """A dataset can keep its values in raw files. HDF5 gives zeros for what those lack."""
@@ -68,37 +81,49 @@ class LibraryArray(StoredArray):
             raise DataError(f'the link "{self.path}" was changed while the job was reading it')
         return dataset
 
-    def read(self, rows: np.ndarray, out: np.ndarray) -> None:
+    def read_cells(self, cells: Cells, out: np.ndarray) -> None:
         dataset = self.open()
-        apart = (np.diff(rows) > 1) & (np.diff(rows // self.grain) > 0)
-        for start, stop in runs(apart | (np.diff(rows // self.piece_rows) > 0)):
-            first = rows.item(start)
-            count = rows.item(stop - 1) + 1 - first
-            if count == stop - start:
-                self.read_span(dataset, first, out[start:stop])
-            else:
-                span = np.empty((count, *out.shape[1:]), out.dtype)
-                self.read_span(dataset, first, span)
-                out[start:stop] = span[rows[start:stop] - first]
+        if self.extent:
+            self._read_boxes(dataset, completed(cells, self.shape), out)
+        else:  # a single element, which may be an array
+            element = np.empty(self.shape or (1,), self.dtype)
+            self._read_box(dataset, (), element)
+            out[...] = pick(element, list(map(indexer, cells)))
         self.check_unchanged()  # HDF5 gives zeros beyond the end of a file
+
+    def _read_boxes(self, dataset: h5d.DatasetID, cells: Cells, out: np.ndarray) -> None:
+        """Read a box for each cluster of the cells. No chunk is in two boxes, and none is read in vain."""
+        axes, sizes = len(self.extent), self.chunk_shape or (1, *self.extent[1:])
+        spans = [list(_clusters(places, size)) for places, size in zip(cells, sizes, strict=False)]
+        spans[0] = [
+            slice(span.start + piece.start, span.start + piece.stop)
+            for span in spans[0]
+            for _, piece, _ in by_block(cells[0][span], self.piece_rows)
+        ]
+        for part in product(*spans):
+            wanted = (*(places[span] for places, span in zip(cells, part, strict=False)), *cells[axes:])
+            box, target = completed(tuple(map(extent, wanted[:axes])), self.shape), out[part]
+            corner, shape = tuple(int(places[0]) for places in box), tuple(map(len, box))
+            if shape == target.shape and target.flags.c_contiguous:
+                self._read_box(dataset, corner[:axes], target)
+            else:
+                self._read_box(dataset, corner[:axes], values := np.empty(shape, self.dtype))
+                within = (shifted(places, -first) for places, first in zip(wanted, corner, strict=True))
+                target[...] = pick(values, list(map(indexer, within)))
 
     def check_unchanged(self) -> None:
         self.holder.check_unchanged()
         for path, stamp in self._raw_files.items():
             stamp.check(path)
 
-    def read_span(self, dataset: h5d.DatasetID, first: int, out: np.ndarray) -> None:
-        if not out.size:
-            return
+    def _read_box(self, dataset: h5d.DatasetID, corner: tuple[int, ...], out: np.ndarray) -> None:
         if not out.dtype.hasobject:
             np.frombuffer(out, np.uint8).fill(0)  # HDF5 may leave unwritten parts as they are
-        memory, wanted = h5s.ALL, h5s.ALL
-        if self.extent:
-            count = (len(out), *self.extent[1:])
+        memory, wanted, count = h5s.ALL, h5s.ALL, out.shape[: len(corner)]
+        if corner:
             memory, wanted = h5s.create_simple(count), dataset.get_space()
-            wanted.select_hyperslab((first,) + (0,) * (len(count) - 1), count)
-        target = out if self.extent or not self._element.shape else np.empty(self.shape, out.dtype)
-        arguments = (memory, wanted, target, h5t.py_create(self._element))
+            wanted.select_hyperslab(corner, count)
+        arguments = (memory, wanted, out, h5t.py_create(self._element))
         try:
             dataset.read(*arguments)
         except OSError:
@@ -106,21 +131,26 @@ class LibraryArray(StoredArray):
             if not self.filters:
                 raise
             # Only a chunk that can be fetched, and still cannot be decoded, is damaged.
-            self._fetch_chunks(dataset, first, first + len(out))
+            self._fetch_chunks(dataset, tuple(map(slice, corner, np.add(corner, count).tolist())))
             try:
                 dataset.read(*arguments)
             except OSError as error:
                 raise DamagedSample(f'a chunk of "{self.path}" does not decode or fails its checksum') from error
-        if target is not out:
-            out[...] = target[first : first + len(out)]
         if out.dtype.hasobject:
             _fix_byte_order(out)
 
-    def _fetch_chunks(self, dataset: h5d.DatasetID, start: int, stop: int) -> None:
-        for part in h5py.Dataset(dataset).iter_chunks((slice(start, stop), *(slice(0, n) for n in self.extent[1:]))):
-            corner = tuple(axis.start // size * size for axis, size in zip(part, self.chunks, strict=True))
+    def _fetch_chunks(self, dataset: h5d.DatasetID, box: tuple[slice, ...]) -> None:
+        for part in h5py.Dataset(dataset).iter_chunks(box):
+            corner = tuple(axis.start // size * size for axis, size in zip(part, self.chunk_shape, strict=True))
             if dataset.get_chunk_info_by_coord(corner).byte_offset is not None:
                 dataset.read_direct_chunk(corner)
+
+
+def _clusters(places: Places, size: int) -> Iterator[slice]:
+    """Part the places wherever they skip a whole chunk of this size."""
+    if is_run(places):
+        return iter([slice(0, len(places))])
+    return starmap(slice, runs(np.diff(as_array(places) // size) > 1))
 
 
 def _place_of(dataset: h5d.DatasetID) -> tuple[str, int]:

@@ -83,6 +83,18 @@ class Hdf5Tree(Tree):
             self._children[path] = names and [name for name in names if self._holds_data(join(path, name))]
         return self._children[path]
 
+    def exists(self, path: str) -> bool:
+        return encode("/" + join(self._top, path)) in self.handle
+
+    def is_group(self, path: str) -> bool:
+        try:
+            return h5g.get_objinfo(self.handle, encode("/" + join(self._top, path))).type == h5g.GROUP
+        except (KeyError, RuntimeError, ValueError):
+            return isinstance(self.open(path), h5g.GroupID)  # it tells a broken link from none
+
+    def below(self, group: str) -> "Hdf5Tree":
+        return Hdf5Tree(self.file, join(self._top, group.strip("/")), unpack=self._unpack)
+
     def is_empty(self) -> bool:
         return not self.handle.get_num_objs()
 
@@ -100,6 +112,9 @@ class Hdf5Tree(Tree):
             found.conventions.check_has_values(path)
             self._arrays[path] = found.conventions.padded(open_array(self.file, found.holder, found.path, found.id))
         return self._arrays.get(path)
+
+    def attribute(self, path: str, name: str) -> Any:
+        return self._conventions(path).attribute(name)
 
     def encoding(self, path: str) -> CfEncoding | None:
         return self._conventions(path).encoding(path) if self._unpack else None

@@ -14,15 +14,19 @@ SMALLEST_USER_BLOCK = 512
 MARKS = (b"\x01", b"\x05")  # of a writer, and of a SWMR writer. HDF5 1.6 left 3 in every file
 
 
-def is_unclosed(file: DataFile) -> bool:
+def superblock_of(file: DataFile) -> bytes:
+    """Return the start of the superblock, which may follow a user block, or nothing if this is no HDF5 file."""
     descriptor, offset = file.descriptor(), 0
     while offset < file.size:
-        superblock = os.pread(descriptor.number, 24, offset)
-        if superblock.startswith(SIGNATURE):
-            place = 20 if superblock[8:9] < b"\x02" else 11  # of its flags, by its version
-            return superblock[place : place + 1] in MARKS
+        if (superblock := os.pread(descriptor.number, 24, offset)).startswith(SIGNATURE):
+            return superblock
         offset = 2 * offset or SMALLEST_USER_BLOCK
-    return False
+    return b""
+
+
+def is_unclosed(superblock: bytes) -> bool:
+    place = 20 if superblock[8:9] < b"\x02" else 11  # of its flags, by its version
+    return superblock[place : place + 1] in MARKS
 
 
 def check_all_written(file: DataFile, path: str, dataset: h5d.DatasetID) -> None:

@@ -10,8 +10,9 @@ import numpy as np
 from h5py import h5d, h5s
 
 from hpcreader.core.errors import DataError
-from hpcreader.formats.arrays.data_file import runs
-from hpcreader.formats.arrays.stored_arrays import StoredArray
+from hpcreader.formats.arrays.cells import Cells, as_array, pieces, runs
+from hpcreader.formats.arrays.stored_arrays import MAX_PIECES, CellArray, StoredArray
+from hpcreader.formats.arrays.views import Repeated, Reshaped
 from hpcreader.formats.hdf5.handles import H5PY_LOCK, Hdf5File, encode
 from hpcreader.formats.hdf5.library_array import LibraryArray
 
@@ -35,7 +36,7 @@ class _Mapping:
     tried: bool = False
 
 
-class VirtualArray(StoredArray):
+class VirtualArray(CellArray):
     """Whole rows from a source are read from the source itself, as quickly as any dataset. HDF5 reads the rest."""
 
     def __init__(self, library: LibraryArray, dataset: h5d.DatasetID, open_array: OpenArray) -> None:
@@ -69,22 +70,29 @@ class VirtualArray(StoredArray):
             return place
         raise DataError(f'the virtual dataset "{self._library.path}" needs the file {name}, which is missing')
 
-    def read(self, rows: np.ndarray, out: np.ndarray) -> None:
+    def read_cells(self, cells: Cells, out: np.ndarray) -> None:
+        for piece in pieces(cells[0], MAX_PIECES):
+            self._read(as_array(cells[0][piece]), cells[1:], out[piece])
+
+    def _read(self, rows: np.ndarray, within: Cells, out: np.ndarray) -> None:
         for start, stop in runs(np.diff(self._edges.searchsorted(rows, "right"))):
             touching = np.flatnonzero((self._starts <= rows[start]) & (rows[start] < self._stops))
             mappings = [self._mappings[index] for index in touching]
             if len(mappings) == 1 and (array := self._lined_up(mappings[0])):
-                self._read_source(mappings[0], array, rows[start:stop], out[start:stop])
+                self._read_source(mappings[0], array, rows[start:stop], within, out[start:stop])
             else:
-                self._read_with_sources_open(mappings, rows[start:stop], out[start:stop])
+                self._read_with_sources_open(mappings, (rows[start:stop], *within), out[start:stop])
 
-    def _read_source(self, mapping: _Mapping, array: StoredArray, rows: np.ndarray, out: np.ndarray) -> None:
+    def _read_source(
+        self, mapping: _Mapping, array: StoredArray, rows: np.ndarray, within: Cells, out: np.ndarray
+    ) -> None:
         assert mapping.taken is not None
-        if array.row_bytes == self.row_bytes and array.shape:
-            first = mapping.taken[0][0] if mapping.taken[0] else 0
-            array.read(rows - mapping.rows.start + first, out.reshape(len(out), *array.shape[1:]))
-        else:
-            array.read_all(out.reshape(array.shape))
+        rows = rows - mapping.rows.start
+        if array.row_bytes != self.row_bytes or not array.shape:
+            array = Repeated(array)
+        elif mapping.taken[0]:
+            rows += mapping.taken[0][0]
+        (array if array.shape[1:] == self.shape[1:] else Reshaped(array, self.shape[1:])).fill((rows, *within), out)
 
     def _lined_up(self, mapping: _Mapping) -> StoredArray | None:
         """Return the source, if its rows are our rows or all of it is one row."""
@@ -101,14 +109,14 @@ class VirtualArray(StoredArray):
         mapping.tried = True
         return mapping.array
 
-    def _read_with_sources_open(self, mappings: list[_Mapping], rows: np.ndarray, out: np.ndarray) -> None:
+    def _read_with_sources_open(self, mappings: list[_Mapping], cells: Cells, out: np.ndarray) -> None:
         """HDF5 shares a file that is open already, but needs a spare descriptor to see that it is the same."""
         with H5PY_LOCK:  # so that no other thread takes many descriptors meanwhile
             held = self._hold(mappings)
             with ExitStack() as spares:
                 for _ in range(SPARE_DESCRIPTORS):
                     spares.enter_context(open(os.devnull, "rb"))
-            self._library.read(rows, out)
+            self._library.read_cells(cells, out)
         for library, _ in held:
             library.check_unchanged()
 
