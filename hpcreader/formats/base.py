@@ -5,9 +5,10 @@ A source raises `DamagedSample` for bad content, lets `OSError` through for a fa
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from hpcreader.core.fields import Columns as Outputs
 from hpcreader.core.fields import Fields, Sample
 from hpcreader.core.listing import Listing
 from hpcreader.core.stamps import FirstStamps
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,18 @@ class Contents:
     per_sequence: tuple[str, ...] = ()
 
 
+class Ranks(Protocol):
+    """What a source may ask of the job during its preload. `gather` and `share_out` are collective."""
+
+    def needs(self, entry: int) -> bool:
+        """Whether any of the entry's samples is selected."""
+
+    def gather(self, value: T) -> list[T]: ...
+
+    def share_out(self, reads: Sequence[tuple[int, Callable[[], T]]]) -> list[T]:
+        """Make each read, of the entry beside it, on one rank. Every rank gets all the results."""
+
+
 class Source:
     """Making one opens no data file."""
 
@@ -48,6 +63,11 @@ class Source:
     def cut(self, records: dict[str, Views], ids: np.ndarray, draws: np.ndarray | None) -> dict[str, Views]:
         """Each sample's part of its record. `draws`, in [0, 1), place random clips; None takes the middle."""
         return records
+
+    def preload(self, read: Callable[[], None], ranks: Ranks) -> bool:
+        """Collective. Call `read`, this rank's part. False means that damage showed too late, so all is read again."""
+        read()
+        return True
 
     def close(self) -> None:
         """Let go of open files. A later call opens them again."""

@@ -17,11 +17,12 @@ from hpcreader.store.arena import Arenas
 from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.filling import Filler, HeapFiller, RaggedFiller, TableFiller
 from hpcreader.store.media_filling import MediaFiller
+from hpcreader.store.preload_ranks import PreloadRanks
 from hpcreader.store.store import Store
 
 
 class Restart(ReaderError):
-    """A sample did not fit the fields that indexing found, so that store must be made again, wider."""
+    """A sample did not fit the fields that indexing found, or proved damaged, so the stores must be made again."""
 
     def __init__(self, role: str, fields: Fields) -> None:
         super().__init__(role, fields)
@@ -83,7 +84,10 @@ def _load(filler: Filler) -> None:
     stamps = store.source.stamps
     stamps.share_listed(cluster.node_array((len(store.catalog.listing),), np.int64))
     progress = Progress(f"preloading {store.reader.role}", store.selection.count, "records")
-    work_together(cluster, (partial(_run, store, task) for task in filler.tasks()), store.workers.count + 1, progress)
+    tasks = (partial(_run, store, task) for task in filler.tasks())
+    read = partial(work_together, cluster, tasks, store.workers.count + 1, progress)
+    if not store.source.preload(read, PreloadRanks(store, filler.meter)):
+        raise Restart(store.reader.role, store.catalog.fields)
     files.share_faults(cluster)
     linked = cluster.gather_on_node(stamps.linked)
     cluster.agree(lambda: list(map(stamps.adopt_linked, linked)))
