@@ -4,21 +4,25 @@ import io
 import math
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import numpy as np
 from numpy.lib import format as npy
 
 from hpcreader.config.model import Reader
-from hpcreader.core.errors import DataError
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.errors import DamagedSample, DataError
+from hpcreader.core.fields import Columns
 from hpcreader.core.listing import Listing
+from hpcreader.formats.arrays.checksums import Checksums
 from hpcreader.formats.arrays.data_file import ByteSource, DataFile
 from hpcreader.formats.arrays.source import TreeSource
 from hpcreader.formats.arrays.stored_arrays import ColumnMajor, Contiguous, StoredArray
-from hpcreader.formats.arrays.tree import Tree
+from hpcreader.formats.arrays.tree import ONLY_ARRAY, Tree
 from hpcreader.formats.arrays.writers import check_no_local_writer
-from hpcreader.formats.arrays.zipped import Checked, open_member
+from hpcreader.formats.arrays.zipped import FAILS, open_member
+from hpcreader.formats.base import Ranks
 
 USUAL_HEADER = 256
 MAX_HEADER = 1 << 17
@@ -27,25 +31,41 @@ MAX_HEADER = 1 << 17
 class NumpySource(TreeSource):
     def __init__(self, reader: Reader, listing: Listing) -> None:
         super().__init__(reader, listing)
-        self._checked: Checked = set()
+        self._checksums = Checksums(self._file)
 
     def tree(self, entry: int) -> Tree:
-        return NumpyTree(DataFile(self.listing.path(entry)), self._checked)
+        return NumpyTree(DataFile(self.listing.path(entry)), entry, self._checksums)
+
+    def preload(self, read: Callable[[], None], ranks: Ranks) -> bool:
+        if self.sample == "file":  # then no two ranks share a member
+            return super().preload(read, ranks)
+        return self._checksums.preload(read, ranks)
+
+    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+        try:
+            super().read(catalog, entry, rows, out)
+        except DataError as error:
+            # A value that no field can hold may be damage that has yet to be found.
+            if not isinstance(error, DamagedSample) and (member := self._checksums.damaged_now(entry)):
+                raise DamagedSample(f'"{member.name}" {FAILS}') from None
+            raise
+
+    def _file(self, entry: int) -> DataFile:
+        with self.opening(entry):
+            return DataFile(self.listing.path(entry))
 
 
 class NumpyTree(Tree):
     """Shows an .npz file's keys, or an .npy file as the one array "data"."""
 
-    noun = "array"
-
-    def __init__(self, file: DataFile, checked: Checked) -> None:
+    def __init__(self, file: DataFile, entry: int, checksums: Checksums) -> None:
         check_no_local_writer(file)  # a memory-mapped file has its full size from the start
-        self._file, self._checked = file, checked
+        self._file, self._entry, self._checksums = file, entry, checksums
         self._members: dict[str, zipfile.ZipInfo] = {}
         self._arrays: dict[str, StoredArray] = {}
         head = file.head(USUAL_HEADER)
         if head.startswith(npy.MAGIC_PREFIX):
-            self._arrays["data"] = _array(file, head, "data")
+            self._arrays[ONLY_ARRAY] = _array(file, head, ONLY_ARRAY)
         elif head.startswith(b"PK"):
             self._members = _directory(file)
         else:
@@ -63,7 +83,7 @@ class NumpyTree(Tree):
 
     def array(self, path: str) -> StoredArray | None:
         if path not in self._arrays and path in self._members:
-            member = open_member(self._file, self._members[path], self._checked)
+            member = open_member(self._file, self._members[path], self._entry, self._checksums)
             self._arrays[path] = _array(member, member.head(USUAL_HEADER), path)
         return self._arrays.get(path)
 

@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
-from hpcreader.formats.arrays import source, stored_arrays, zipped
+from hpcreader.formats.arrays import checksums, source, stored_arrays, zipped
 
 SAVERS = {
     "npy": np.save,
@@ -34,6 +34,7 @@ def sizes(request, monkeypatch):
     if request.param == "tiny blocks":
         monkeypatch.setattr(zipped, "AT_ONCE", 0)
         monkeypatch.setattr(zipped, "BLOCK", 256)
+        monkeypatch.setattr(checksums, "BLOCK", 256)
         monkeypatch.setattr(stored_arrays, "SCRATCH_BYTES", 128)
 
 

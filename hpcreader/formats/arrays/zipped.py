@@ -6,6 +6,7 @@ import zipfile
 import zlib
 from bisect import bisect_right
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from isal import isal_zlib
 
 from hpcreader.core.errors import DamagedSample, DataError
+from hpcreader.formats.arrays.checksums import Checksums, Stored
 from hpcreader.formats.arrays.data_file import ByteSource, DataFile, bytes_of
 
 AT_ONCE = 32 << 20  # a member up to this size is inflated like one chunk
@@ -21,15 +23,11 @@ BLOCK = 1 << 20
 MAX_MARKS = 512
 MARK_BYTES = 48 << 10  # zlib's state and window
 LOCAL_HEADER = struct.Struct("<4s22xHH")
-
-#: These stored members, by file and place, are sound. They outlast their layouts, as checking again costs too much.
-Checked = set[tuple[str, int]]
+FAILS = "fails its checksum"
 
 
 class Member(ByteSource):
-    """No part of a member is given out before the checksum of all of it is found right."""
-
-    is_checked_whole = True
+    """No part of a member is in a batch before the checksum of all of it is found right."""
 
     def __init__(self, file: DataFile, info: zipfile.ZipInfo) -> None:
         magic, name_length, extra_length = LOCAL_HEADER.unpack(file.read(info.header_offset, LOCAL_HEADER.size))
@@ -47,42 +45,35 @@ class Member(ByteSource):
         self._damage = cause
         return DamagedSample(f'"{self._info.filename}" {cause}')
 
-    def _check_sum(self, crc: int, size: int) -> None:
-        if (crc, size) != (self._info.CRC, self.size):
-            raise self._damaged("fails its checksum")
-
 
 class StoredMember(Member):
-    def __init__(self, file: DataFile, info: zipfile.ZipInfo, checked: Checked) -> None:
+    def __init__(self, file: DataFile, info: zipfile.ZipInfo, entry: int, checksums: Checksums) -> None:
         super().__init__(file, info)
-        self._checked, self._key = checked, (file.path, info.header_offset)
-        self._is_sound = self._key in checked
+        self._checksums, self._key = checksums, Stored(entry, info.filename, self._start, self.size, info.CRC)
+        checksums.note(self._key)
+        self._is_sound = False
         self._lock = threading.Lock()
+
+    @property
+    def prefers_whole_rows(self) -> bool:
+        return self._checksums.can_wait(self._key)
 
     def head(self, size: int) -> bytes:
         return bytes(self._file.read(self._start, min(size, self.size)))
 
     def gather(self, offsets: np.ndarray, out: np.ndarray) -> None:
         self._file.gather(offsets + self._start, out)
-        with self._lock:
-            if self._damage:
-                raise self._damaged(self._damage)
-            if not self._is_sound and out.nbytes:
-                start, unbroken = offsets.item(0), bool((np.diff(offsets) == out.nbytes // len(out)).all())
-                self._check(start, bytes_of(out) if unbroken else b"")
-
-    def _check(self, start: int, known: memoryview | bytes) -> None:
-        """Read what lies around the bytes that are known already."""
-        crc = deflate.crc32(known, self._crc(0, start, 0))
-        self._check_sum(self._crc(start + len(known), self.size, crc), self.size)
-        self._is_sound = True
-        if self.size > BLOCK:
-            self._checked.add(self._key)
-
-    def _crc(self, start: int, stop: int, crc: int) -> int:
-        for offset in range(start, stop, BLOCK):
-            crc = deflate.crc32(self._file.read(self._start + offset, min(BLOCK, stop - offset)), crc)
-        return crc
+        if self._is_sound or not out.nbytes:
+            return
+        unbroken = bool((np.diff(offsets) == out.nbytes // len(out)).all())
+        can_wait = self._checksums.can_wait(self._key)
+        with nullcontext() if can_wait else self._lock:  # one thread reads the rest of the member
+            known = bytes_of(out) if unbroken else b""
+            if self._damage or not (
+                self._is_sound or self._checksums.is_sound(self._key, self._file, offsets.item(0), known)
+            ):
+                raise self._damaged(FAILS)
+            self._is_sound = not can_wait
 
 
 @dataclass(frozen=True)
@@ -102,6 +93,8 @@ class DeflatedMember(Member):
 
     ISA-L inflates more than twice as fast as zlib, but cannot copy its state to make a mark.
     """
+
+    is_checked_whole = True
 
     def __init__(self, file: DataFile, info: zipfile.ZipInfo) -> None:
         super().__init__(file, info)
@@ -131,6 +124,10 @@ class DeflatedMember(Member):
         except (zlib.error, isal_zlib.error, deflate.DeflateError):  # type: ignore[misc]
             raise self._damaged("does not inflate") from None
         self._file.check_unchanged()
+
+    def _check_sum(self, crc: int, size: int) -> None:
+        if (crc, size) != (self._info.CRC, self.size):
+            raise self._damaged(FAILS)
 
     def _all(self) -> bytearray:
         data = deflate.deflate_decompress(self._file.read(self._start, self._info.compress_size), self.size)
@@ -193,7 +190,9 @@ def _copy(position: int, block: bytes | bytearray, offsets: np.ndarray, target: 
         target[row, low - offset : high - offset] = data[low - position : high - position]
 
 
-def open_member(file: DataFile, info: zipfile.ZipInfo, checked: Checked) -> Member:
+def open_member(file: DataFile, info: zipfile.ZipInfo, entry: int, checksums: Checksums) -> Member:
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) or info.flag_bits & 1:
         raise DataError(f'"{info.filename}" is encrypted, or compressed otherwise than by numpy.savez_compressed')
-    return StoredMember(file, info, checked) if info.compress_type == zipfile.ZIP_STORED else DeflatedMember(file, info)
+    if info.compress_type == zipfile.ZIP_STORED:
+        return StoredMember(file, info, entry, checksums)
+    return DeflatedMember(file, info)
