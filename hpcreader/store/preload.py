@@ -16,11 +16,12 @@ from hpcreader.store.arena import Arenas
 from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.filling import Filler, HeapFiller, RaggedFiller, TableFiller
 from hpcreader.store.media_filling import MediaFiller
+from hpcreader.store.preload_ranks import PreloadRanks
 from hpcreader.store.store import Store
 
 
 class Restart(ReaderError):
-    """A sample did not fit the fields that indexing found, so the store of that number must be filled again, wider."""
+    """A sample did not fit the fields that indexing found, or proved damaged, so the preload must begin again."""
 
     def __init__(self, number: int, fields: Fields) -> None:
         super().__init__(number, fields)
@@ -84,7 +85,10 @@ def _load(filler: Filler, number: int) -> None:
     stamps = store.source.stamps
     stamps.share_listed(cluster.node_array((len(store.catalog.listing),), np.int64))
     progress = Progress(f"preloading {store.reader.role}", store.selection.count, "records")
-    work_together(cluster, (partial(_run, number, task) for task in filler.tasks()), store.workers.count + 1, progress)
+    tasks = (partial(_run, number, task) for task in filler.tasks())
+    read = partial(work_together, cluster, tasks, store.workers.count + 1, progress)
+    if not store.source.preload(read, PreloadRanks(store, filler.meter)):
+        raise Restart(number, store.catalog.fields)
     files.share_faults(cluster)
     linked = cluster.gather_on_node(stamps.linked)
     cluster.agree(lambda: list(map(stamps.adopt_linked, linked)))
