@@ -6,7 +6,9 @@ from functools import partial
 import numpy as np
 
 from hpcreader.catalog.leaks import refuse_leaky_split
-from hpcreader.catalog.lists import read_labels, read_listing
+from hpcreader.catalog.lists import number_classes_together, read_labels, read_listing, read_values
+from hpcreader.catalog.shards import with_shards
+from hpcreader.catalog.shares import in_list_order, raise_faults
 from hpcreader.comm import Cluster
 from hpcreader.comm.shared_work import Progress, work_together
 from hpcreader.config.formats import format_of
@@ -18,7 +20,7 @@ from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
 from hpcreader.core.strings import Strings
 from hpcreader.formats import ArraySource, MediaSource, make_source
-from hpcreader.store.reading import MOST_FAULTS_SHOWN, describe_entry, explained
+from hpcreader.store.reading import describe_entry, explained
 
 
 def build_catalog(reader: Reader) -> Catalog:
@@ -31,7 +33,7 @@ def open_list(reader: Reader, cluster: Cluster, meter: Meter) -> tuple[Listing, 
         with meter.stage("list", lambda: str(reader.sample_list or reader.data_filename or reader.data_filedir)):
             return read_listing(reader)
 
-    listing = cluster.from_first(parse)
+    listing = with_shards(reader, cluster.from_first(parse), cluster, meter)
     return listing, cluster.agree(partial(make_source, reader, listing))
 
 
@@ -43,6 +45,7 @@ def index(
     meter: Meter,
     all_faults: bool = False,
 ) -> Catalog:
+    listing = with_shards(reader, listing, cluster, meter)
     if source is None and format_of(reader.name).holds_arrays:
         source = make_source(reader, listing)
     surveys = None
@@ -58,7 +61,7 @@ def index(
 
     def complete() -> Catalog:
         fields = source.fields if isinstance(source, MediaSource) else {}
-        catalog = _merge(listing, surveys) if surveys else Catalog(listing, fields)
+        catalog = _merge(listing, surveys) if surveys else Catalog.of(listing, fields)
         return replace(with_labels(reader, catalog, meter), listing=None)  # type: ignore[arg-type]  # shared already
 
     catalog = replace(cluster.from_first(complete), listing=listing)
@@ -67,14 +70,20 @@ def index(
 
 
 def with_labels(reader: Reader, catalog: Catalog, meter: Meter) -> Catalog:
+    """With its labels, and the values of its columns. Outside a job, this is also where shards are indexed."""
+    if catalog.listing.archived and not catalog.listing.shards:
+        catalog = Catalog.of(with_shards(reader, catalog.listing, Cluster(), meter), catalog.fields)
     with meter.stage("list", lambda: f"the labels of {catalog.listing.origin}"):
         labels = read_labels(reader, catalog)
-    if labels is not None and "label" in catalog.fields:
+        values, classes = read_values(reader, catalog)
+    if labels is not None and ("label" in catalog.fields or "label" in values):
         raise ConfigError(
             f'{reader.where}: "label" would be both a field of the files and the label file\'s labels: '
             "rename the field, as in fields: {target: label}, or give no labels"
         )
-    return replace(catalog, labels=labels)
+    if "label" in values and values["label"].dtype == np.int64 and values["label"].ndim == 1:
+        labels = values.pop("label")
+    return number_classes_together([reader], [replace(catalog, labels=labels, values=values, classes=classes)])[0]
 
 
 @dataclass
@@ -83,6 +92,9 @@ class Found:
 
     counts: list[int] = field(default_factory=list)
     groups: list[list[str] | None] = field(default_factory=list)
+    times: list[np.ndarray | None] = field(default_factory=list)
+    sequences: list[int | None] = field(default_factory=list)
+    per_sequence: tuple[str, ...] = ()
     fields: Fields | None = None
     first_entry: int = 0  # that `fields` came from
     grain: int = 1
@@ -104,6 +116,7 @@ class Survey:
                 contents = self._source.index(entry)
                 if contents.count and found.fields is None:
                     found.fields, found.first_entry = contents.fields, entry
+                    found.per_sequence = contents.per_sequence
                 elif contents.count and found.fields is not None:
                     found.fields = union(found.fields, contents.fields)
         except ReaderError as error:
@@ -113,27 +126,24 @@ class Survey:
             return 1
         found.counts.append(contents.count)
         found.groups.append(contents.groups)
+        found.times.append(contents.times)
+        found.sequences.append(contents.sequence)
         found.grain, found.exact = max(found.grain, contents.grain), found.exact and contents.exact
         return 1
 
 
 def _merge(listing: Listing, shares: list[Found]) -> Catalog:
-    faults = sorted(fault for share in shares for fault in share.faults.items())
-    if faults:
-        more = len(faults) - MOST_FAULTS_SHOWN
-        lines = [message for _, message in faults[:MOST_FAULTS_SHOWN]] + [f"and {more} more files"] * (more > 0)
-        raise DataError("\n".join(lines))
-
+    raise_faults([share.faults for share in shares])
     fields: Fields | None = None
-    counts = np.zeros(len(listing), np.int64)
-    groups: list[list[str] | None] = [None] * len(listing)
-    for rank, share in enumerate(shares):
-        counts[rank :: len(shares)], groups[rank :: len(shares)] = share.counts, share.groups
+    for share in shares:
         if share.fields is not None:
             with explained(partial(describe_entry, listing, share.first_entry), None):
                 fields = share.fields if fields is None else union(fields, share.fields)
     if fields is None:
         raise ListError(f"{listing.origin}: its {len(listing)} files hold no samples")
+    counts = np.array(in_list_order([share.counts for share in shares]), np.int64)
+    groups = in_list_order([share.groups for share in shares])
+    sequences = in_list_order([share.sequences for share in shares])
     return Catalog(
         listing,
         fields,
@@ -141,4 +151,23 @@ def _merge(listing: Listing, shares: list[Found]) -> Catalog:
         groups=Strings.of(name for names in groups for name in names or ()) if any(groups) else None,
         grain=max(share.grain for share in shares),
         exact=all(share.exact for share in shares),
+        times=_joined_times(listing, counts, in_list_order([share.times for share in shares])),
+        sequences=np.array([rows or 0 for rows in sequences], np.int64) if any(sequences) else None,
+        per_sequence=next(share.per_sequence for share in shares if share.fields is not None),
     )
+
+
+def _joined_times(listing: Listing, counts: np.ndarray, times: list[np.ndarray | None]) -> np.ndarray | None:
+    def kind(entry: int) -> str:
+        each = times[entry]
+        return "no times" if each is None else "dates for times" if each.dtype.kind == "M" else "numbers for times"
+
+    if all(each is None for each in times):
+        return None
+    first, *others = entries = np.flatnonzero(counts).tolist()
+    for entry in (entry for entry in others if kind(entry) != kind(first)):
+        raise DataError(
+            f"{describe_entry(listing, entry)}: has {kind(entry)}, but {listing.path(first)} has {kind(first)}: "
+            'give the time variable "units" in all the files, or in none'
+        )
+    return None if times[first] is None else np.concatenate([times[entry] for entry in entries])

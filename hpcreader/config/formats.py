@@ -3,13 +3,15 @@
 A source is named and not imported, so a job loads only its own format's libraries.
 """
 
+import pkgutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from hpcreader.config.model import Reader
+from hpcreader.core.errors import ConfigError, users_own
 
-#: A line of a list: `path [label]`; that, or several paths; `path [[start] label]`; `path annotation`.
+#: A line of a list: `path [label]`; that, or several paths; `path [[start] label]`; `path [annotation]`.
 Grammar = Literal["named", "paths", "clip", "annotated"]
 
 
@@ -22,6 +24,9 @@ class Format:
     grammar: Grammar | None = "named"  # None if it has no files
     defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of the model's
     check: Callable[[Reader], Iterable[tuple[str, str]]] = lambda reader: ()  # each faulty key, and the message
+    lister: str | None = None  # "module:function" that makes its listing, given the reader and the usual way to
+    takes_archives: bool = False  # its list may name tar shards of its files
+    folder_marks: tuple[str, ...] = ()  # if an entry is a folder, the files by which one is known under any name
 
     @property
     def holds_arrays(self) -> bool:
@@ -29,16 +34,13 @@ class Format:
         return "sample" in self.keys
 
 
-def _needs_a_list(reader: Reader) -> Iterator[tuple[str, str]]:
-    if reader.data_file_pattern:
-        yield "data_file_pattern", f'the {reader.name} reader needs a list of "image annotation" lines, not a pattern'
-
-
 def _needs_a_row_type(reader: Reader) -> Iterator[tuple[str, str]]:
     if not reader.stored or not reader.stored.dtype:
         yield "name", 'the raw reader must be told what a row is, as in stored: {dtype: "<u2", shape: []}'
 
 
+#: Tar shards. The compressed ones are known so that they can be refused by name.
+ARCHIVES = (".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".tar.zst")
 SCHEMAS = ("data_schema_filename", "experiment_schema_filename")
 METADATA = "data_set_metadata_filename"
 LABEL_KEYS = {"label_filename", "label_prefix"}
@@ -48,7 +50,7 @@ ARRAY_KEYS = LABEL_KEYS | {"sample", "fields", "window"}
 FORMATS = {
     "image": Format(
         "hpcreader.formats.image:ImageSource",
-        LABEL_KEYS | {"pixels"},
+        LABEL_KEYS | {"pixels", "fields"},
         (
             ".jpg",
             ".jpeg",
@@ -66,7 +68,9 @@ FORMATS = {
             ".j2k",
             ".btf",
             ".avif",
+            *ARCHIVES,
         ),
+        takes_archives=True,
     ),
     "hdf5": Format(
         "hpcreader.formats.hdf5:Hdf5Source",
@@ -84,6 +88,7 @@ FORMATS = {
         "hpcreader.formats.zarr:ZarrSource",
         ARRAY_KEYS | {"unpack"},
         (".zarr",),
+        folder_marks=("zarr.json", ".zgroup", ".zarray"),
         samples=("row", "file", "group", "window"),
     ),
     "raw": Format(
@@ -102,9 +107,9 @@ FORMATS = {
     ),
     "detection": Format(
         "hpcreader.formats.detection:DetectionSource",
-        {"label_map_file", "pixels"},
+        {"label_filename", "label_map_file", "pixels"},
         grammar="annotated",
-        check=_needs_a_list,
+        lister="hpcreader.formats.detection.listing:list_samples",
     ),
 }
 # To Caffe and LBANN, a space between two paths is as good as a new line.
@@ -117,12 +122,33 @@ _UNLISTED = {"dataset": Format("hpcreader.formats.dataset:DatasetSource", set(),
 
 def reader_name(written: str) -> str | None:
     """The name as `format_of` takes it, or None if there is no such reader."""
+    if ":" in written:
+        _users_format(written)
+        return str(written)
     name = _OTHER_NAMES.get(written.lower(), written.lower())
     return name if name in FORMATS or name in _UNLISTED else None
 
 
 def format_of(name: str) -> Format:
-    return FORMATS.get(name) or _UNLISTED[name]
+    return _users_format(name) if ":" in name else FORMATS.get(name) or _UNLISTED[name]
+
+
+def _users_format(name: str) -> Format:
+    """Of `package.module:Class`. It takes the keys of all the formats of its kind."""
+    source = users_own(name)
+
+    def is_a(base: str) -> bool:
+        return isinstance(source, type) and issubclass(source, pkgutil.resolve_name(f"hpcreader.formats.base:{base}"))
+
+    if not (is_a("ArraySource") or is_a("MediaSource")):
+        raise ConfigError(
+            f'the reader "{name}" should be a subclass of ArraySource or MediaSource, of hpcreader.extend'
+        )
+    if missing := sorted(source.__abstractmethods__):
+        raise ConfigError(f'the reader "{name}" needs to define {" and ".join(missing)}')
+    if is_a("MediaSource"):
+        return Format(name, LABEL_KEYS | {"fields", "pixels"})
+    return Format(name, ARRAY_KEYS | {"unpack", "stored"}, samples=("row", "file", "group", "window"))
 
 
 def data_suffixes(*, only_arrays: bool = False) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """Every sample of a list: its id, name, label and place."""
 
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -25,6 +26,12 @@ class Catalog:
     times: np.ndarray | None = None  # of each row, if a window names them: datetime64[us], or else float64
     sequences: np.ndarray | None = None  # under `axis: 1`, the rows that each trajectory of each entry has
     per_sequence: tuple[str, ...] = ()  # there, the fields that have no time axis, and so are not among `fields`
+
+    @classmethod
+    def of(cls, listing: Listing, fields: Fields) -> Self:
+        """Where the listing tells the samples: each entry is one, or a shard of them."""
+        shards = listing.shards
+        return cls(listing, fields, shards.starts, shards.keys) if shards else cls(listing, fields)
 
     def __len__(self) -> int:
         return len(self.listing) if self.starts is None else int(self.starts[-1])

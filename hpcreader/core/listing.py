@@ -1,8 +1,8 @@
 """A sample list as it was written, before any data file is opened."""
 
 import os
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Literal, Self
 
 import numpy as np
 
@@ -23,6 +23,31 @@ class Members:
 
 
 @dataclass(frozen=True)
+class ListedColumns:
+    """What the fields that name a `column` get. Those that are not here read the entry's own file."""
+
+    files: dict[str, Strings]  # by column, as the config has it: a further file for each entry
+    valued: tuple[str, ...] = ()  # the fields whose columns hold numbers or classes
+    values: dict[str, np.ndarray] = field(default_factory=dict)  # those of them that the list has: a row an entry
+    classes: dict[str, list[str]] = field(default_factory=dict)
+    joined: str | None = None  # the label file, if any of the columns are its
+    name_column: int = 0  # of that file
+    list_has_some: bool = False  # beside its names
+
+
+@dataclass(frozen=True)
+class Shards:
+    """Where the samples lie in the archives that a list names."""
+
+    starts: np.ndarray  # int64: entry e has the samples starts[e] to starts[e + 1]
+    keys: Strings
+    offsets: np.ndarray  # int64 (samples, fields): of each member's bytes in its archive
+    sizes: np.ndarray
+    lengths: np.ndarray  # int64: each archive's bytes
+    labels: np.ndarray | None  # int64, one a sample
+
+
+@dataclass(frozen=True)
 class Listing:
     """Entries in file order. Each array has one item an entry."""
 
@@ -40,9 +65,16 @@ class Listing:
     annotations: Strings | None = None  # detection: each image's annotation file, as written
     classes: dict[str, int] | None = None  # detection: the label map
     own_prefix: str | None = None  # the header's prefix line, as an absolute path, even if `prefix` replaces it
+    columns: ListedColumns | None = None
+    archived: bool = False  # each entry is an archive of samples
+    shards: Shards | None = None  # what those hold, once they are indexed
 
     def __len__(self) -> int:
         return len(self.entries)
+
+    def with_own_arrays_of(self, entries: np.ndarray) -> Self:
+        """A subclass cuts down what it adds to these entries."""
+        return self
 
     def resolve(self, name: str) -> str:
         return os.path.join(self.prefix, name.lstrip("/") if self.rooted else name)

@@ -9,4 +9,13 @@ from hpcreader.formats.base import ArraySource, MediaSource
 
 
 def make_source(reader: Reader, listing: Listing) -> ArraySource | MediaSource:
-    return pkgutil.resolve_name(format_of(reader.name).source)(reader, listing)
+    kind = pkgutil.resolve_name(format_of(reader.name).source)
+    if listing.shards:
+        from hpcreader.formats.shards.source import ShardSource
+
+        return ShardSource(reader, listing)
+    if listing.columns or (reader.fields and issubclass(kind, MediaSource)):
+        from hpcreader.formats.joined import joined_source
+
+        return joined_source(kind, reader, listing)
+    return kind(reader, listing)

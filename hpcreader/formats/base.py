@@ -83,6 +83,9 @@ class MediaSource(Source, ABC):
     #: Every array of the encoded form, as it stands once `decode` has run on it.
     encoded_fields: Fields
 
+    def expect(self, entries: np.ndarray) -> None:
+        """Each of these will soon be loaded once, so those that share a file may be read together. It does no I/O."""
+
     @abstractmethod
     def load(self, entry: int) -> Sample:
         """All the I/O: the entry's files, still encoded."""

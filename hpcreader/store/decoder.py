@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import takewhile
 
 import numpy as np
@@ -23,7 +23,8 @@ from hpcreader.store.layout import MEMORY, SPILL
 from hpcreader.store.reading import RecordReader
 from hpcreader.transforms import BoundPipeline
 
-SHAPE = "decoded shape"  # kept beside the encoded bytes, so that a crop can be placed before they are decoded
+PIXEL_KINDS = ("image", "clip", "mask")
+SHAPE = "decoded shape of {}"  # kept beside the encoded bytes, so that a crop can be placed before they are decoded
 
 
 class Decoder:
@@ -31,6 +32,7 @@ class Decoder:
         self, source: MediaSource, files: RecordReader, selection: Selection, bound: Mapping[str, BoundPipeline]
     ) -> None:
         self._source, self._files, self._selection = source, files, selection
+        self._pixels = {name: field for name, field in files.catalog.fields.items() if field.kind in PIXEL_KINDS}
         self._pipeline = next(iter(bound.values()))
         shared = zip(*(each.steps[: each.fixed_steps] for each in bound.values()), strict=False)
         #: The steps that every epoch and role would repeat, such as a first resize. A decoded record has had them.
@@ -41,9 +43,12 @@ class Decoder:
 
     def record_fields(self) -> tuple[Fields, Fields]:
         """Of the decoded form and of the encoded."""
-        fields, pixels = self._files.catalog.fields, ("image", "clip")
-        decoded = {n: replace(f, shape=(None,) * len(f.shape)) if f.kind in pixels else f for n, f in fields.items()}
-        return decoded, self._source.encoded_fields | {SHAPE: Field(np.dtype(np.int64), (len(fields["data"].shape),))}
+        any_size = {name: replace(field, shape=(None,) * len(field.shape)) for name, field in self._pixels.items()}
+        shapes = {SHAPE.format(name): Field(np.dtype(np.int64), (len(f.shape),)) for name, f in self._pixels.items()}
+        return self._files.catalog.fields | any_size, self._source.encoded_fields | shapes
+
+    def expect(self, entries: np.ndarray) -> None:
+        self._source.expect(entries)
 
     def load(self, entry: int, meter: Meter) -> Sample:
         def load() -> Sample:
@@ -61,7 +66,7 @@ class Decoder:
     def decode(self, record: int, encoded: Sample, meter: Meter) -> Sample:
         """The whole image or video. It also completes `encoded` for being held."""
         decoded = self._files.attempt(meter, "decode", [record], partial(self._source.decode, encoded))
-        encoded[SHAPE] = np.array(decoded["data"].shape)
+        encoded |= {SHAPE.format(name): np.array(decoded[name].shape) for name in self._pixels}
         return decoded
 
     def baked(self, records: np.ndarray, decoded: Sequence[Sample]) -> dict[str, ColumnPlan]:
@@ -113,11 +118,16 @@ class Decoder:
             with meter.stage("spill", lambda: "reading the spill file"):
                 groups.append((spilled, self.encoded.from_spill(slots[spilled], workers)))
         held = {index: (views, row) for indices, views in groups for row, index in enumerate(indices.tolist())}
-        if len(held) < len(ids) or self._files.catalog.fields["data"].kind != "image":
+        images = [name for name, field in self._pixels.items() if field.kind == "image"]
+        if len(held) < len(ids) or not images:
             return held, {}
-        shapes = np.stack([held[index][0][SHAPE].array(held[index][1]) for index in range(len(ids))])
-        box = boxes_read({"data": shapes}).get("data")
-        return held, {} if box is None else dict(enumerate(box[1, -2].tolist()))
+        records = [held[index] for index in range(len(ids))]
+        boxes = boxes_read(
+            {name: np.stack([views[SHAPE.format(name)].array(row) for views, row in records]) for name in self._pixels}
+        )
+        return held, dict(
+            enumerate(reduce(np.maximum, (boxes[name][1, -2] for name in images)).tolist())
+        ) if boxes else {}
 
 
 def plans_of(samples: Sequence[Sample]) -> dict[str, ColumnPlan]:

@@ -15,7 +15,7 @@ from hpcreader.core.meter import Meter
 from hpcreader.kernels.plan import ColumnPlan
 from hpcreader.store.arena import Arenas
 from hpcreader.store.content import digest_of_file
-from hpcreader.store.decoder import plans_of
+from hpcreader.store.decoder import PIXEL_KINDS, plans_of
 from hpcreader.store.filling import HeapFiller
 from hpcreader.store.store import Store
 
@@ -68,7 +68,10 @@ class MediaFiller(HeapFiller):
         mine, threads = self.store.placement.mine(), self.store.workers.count + 1
         by_size = DECODED_AT_ONCE // max(1, self._decoder.decoded_size, self._decoder.encoded_size)
         at_once = max(1, min(by_size, MOST_AT_ONCE, sum(map(len, mine)) // (4 * threads)))
-        return (partial(self._load, extent[span]) for extent in mine for span in spans(len(extent), at_once))
+        for extent in mine:
+            records = self.selection.record_ids(extent)
+            self._decoder.expect(records[~np.isin(records, [*self._probed])])
+            yield from (partial(self._load, extent[span]) for span in spans(len(extent), at_once))
 
     def settle(self) -> None:
         super().settle()
@@ -108,7 +111,7 @@ class MediaFiller(HeapFiller):
         shapes = {name: ColumnPlan(views).shapes() for name, views in samples.items()}
         self._check_shapes(ids, shapes)
         exact = {
-            name: replace(field, shape=common_shape(shapes[name])) if field.kind in ("image", "clip") else field
+            name: replace(field, shape=common_shape(shapes[name])) if field.kind in PIXEL_KINDS else field
             for name, field in self.store.catalog.fields.items()
         }
         with self._lock:

@@ -1,7 +1,8 @@
 """List and label text to packed arrays, with no Python object for each sample. No data file is opened here."""
 
+from hpcreader.catalog.lists.classes import number_classes_together
 from hpcreader.catalog.lists.identity import find_samples, fingerprint
-from hpcreader.catalog.lists.labels import read_labels
+from hpcreader.catalog.lists.labels import read_labels, read_values
 from hpcreader.catalog.lists.reading import read_listing
 
-__all__ = ["find_samples", "fingerprint", "read_labels", "read_listing"]
+__all__ = ["find_samples", "fingerprint", "number_classes_together", "read_labels", "read_listing", "read_values"]

@@ -8,6 +8,7 @@ import numpy as np
 from hpcreader.catalog.lists.entries import suffix_pattern
 from hpcreader.catalog.lists.faults import Faults, quoted
 from hpcreader.catalog.lists.packed import matches
+from hpcreader.config.formats import ARCHIVES, Format
 from hpcreader.core.errors import ListError
 from hpcreader.core.listing import Listing
 
@@ -26,6 +27,20 @@ def refuse_two_homes(where: str, as_written: str, below_folder: str) -> None:
             f"{where}: either {as_written} or {below_folder} could be meant, since both exist: "
             "for the first, remove data_filedir; for the second, write its whole path"
         )
+
+
+def names_archives(kind: Format, listing: Listing) -> bool:
+    """Whether the entries are tar shards. All must be, if one is."""
+    if not kind.takes_archives:
+        return False
+    archives = matches(listing.entries, f"(?i)({'|'.join(map(re.escape, ARCHIVES))})$")
+    if archives.any() and not archives.all():
+        shard, other = int(archives.argmax()), int(archives.argmin())
+        raise ListError(
+            f"{listing.where(other)}: {quoted(listing.entries[other])} is no tar shard, but "
+            f"{quoted(listing.entries[shard])} is: list either shards or single files"
+        )
+    return bool(archives.any())
 
 
 def report_paths_on_one_line(listing: Listing, faults: Faults) -> None:
@@ -49,7 +64,8 @@ def report_spreadsheet(listing: Listing, faults: Faults) -> None:
     if re.search(f'{suffix_pattern()}[,;"]', listing.entries[last]) and not os.path.exists(listing.path(last)):
         faults.add(
             f"{listing.where(last)}: there is no file {quoted(listing.entries[last])}: "
-            "a list has no quotes, and a space or a tab before each label, not a comma or a semicolon"
+            "a list has no quotes, and a space or a tab before each label, not a comma or a semicolon. To read a CSV, "
+            'name its columns, as in "fields: {data: {column: 0}, label: {column: 1}}"'
         )
 
 

@@ -81,14 +81,18 @@ def parse_clips(lines: Lines, faults: Faults) -> Entries:
 
 
 def parse_annotated(lines: Lines, faults: Faults) -> Entries:
-    """`image annotation`."""
+    """`image annotation` on every line, or `image` on every line."""
     first, last = lines.first, lines.last
-    ends = np.where(last - first == 1, first, last)
+    alone = (first == last) | is_data_file(lines, last)
+    ends = np.where(~alone & (last - first == 1), first, last)
     _end_at_suffix(lines, ends)
-    wrong = (ends == last) | is_data_file(lines, last) | lines.integers(last)[1] & (ends + 1 == last)
+    wrong = ~alone & ((ends == last) | lines.integers(last)[1] & (ends + 1 == last))
     faults.add_each(wrong, lambda i: f'{lines.cite(i)} is not "image annotation", two paths with a space between')
+    if len(paired := np.flatnonzero(~alone & ~wrong)):
+        remedy = f'but line {lines.numbers[paired[0]]} has one: write "image annotation" on every line, or on none'
+        faults.add_each(alone, lambda i: f"{lines.cite(i)} has no annotation, {remedy}")
     none = np.zeros(len(lines), bool)
-    annotations = lines.phrases(np.minimum(ends + 1, last), last)
+    annotations = None if alone.all() else lines.phrases(np.minimum(ends + 1, last), last)
     return Entries(names_of(lines, ends, faults), np.zeros(len(lines), np.int64), none, ~none, None, annotations)
 
 

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hpcreader.core.errors import ListError
+from hpcreader.config.model import Reader
+from hpcreader.core.errors import ConfigError, ListError
 
 SHOWN = 5  # of each kind
 
@@ -26,6 +27,10 @@ class Faults:
     def raise_if_any(self) -> None:
         if self.messages:
             raise ListError("\n".join(self.messages))
+
+
+def config_error(reader: Reader, message: str) -> ConfigError:
+    return ConfigError(f"{reader.where}: {message}" if reader.where else message)
 
 
 def quoted(text: str) -> str:

@@ -1,7 +1,8 @@
 """Which reader a list or a file is for, where no config says."""
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from hpcreader.catalog.lists.faults import Faults
 from hpcreader.catalog.lists.header import parse_header
@@ -11,7 +12,20 @@ from hpcreader.core.errors import ListError
 
 
 def reader_of_file(name: str) -> str | None:
-    return next((reader for reader, kind in FORMATS.items() if name.lower().endswith(kind.suffixes)), None)
+    return next((reader for reader, kind in FORMATS.items() if name.lower().rstrip("/").endswith(kind.suffixes)), None)
+
+
+def reader_of_files(folder: str, names: Sequence[str]) -> dict[str | None, str]:
+    """The one reader that takes them all, or else each reader that is needed (None: any), with one of its names."""
+    needed = {reader_of_file(name) or _reader_of_folder(os.path.join(folder, name)): name for name in names}
+    for reader in needed if len(needed) > 1 else ():
+        if reader and all(name.lower().endswith(FORMATS[reader].suffixes) for name in names):
+            return {reader: names[0]}
+    return needed
+
+
+def _reader_of_folder(path: str) -> str | None:
+    return _first(lambda kind: bool(kind.folder_marks)) if os.path.isdir(path) else None
 
 
 def reader_of_samples(sample: str | None) -> str:

@@ -13,7 +13,7 @@ from hpcreader.core.strings import Strings
 
 
 def fingerprint(catalog: Catalog) -> str:
-    """32 hex digits that stand for the samples' names, order and labels, wherever the data now lies.
+    """32 hex digits that stand for the samples' names, order, labels and columns, wherever the data now lies.
 
     Resume states hold it, so it must never change: docs/sample-lists.md specifies every byte.
     """
@@ -29,8 +29,9 @@ def fingerprint(catalog: Catalog) -> str:
 
     entries, frames = catalog.listing.entries, catalog.listing.first_frames
     counts = None if catalog.starts is None else np.diff(catalog.starts)
-    if counts is not None and not counts.all():
-        entries, counts = take(entries, np.flatnonzero(counts)), counts[counts > 0]
+    filled = None if counts is None or counts.all() else np.flatnonzero(counts)
+    if counts is not None and filled is not None:
+        entries, counts = take(entries, filled), counts[filled]
     add_strings(b"E", _below_common_folder(entries))
     if counts is not None:
         add(b"C", counts)
@@ -40,6 +41,14 @@ def fingerprint(catalog: Catalog) -> str:
         add(b"F", frames)
     if catalog.labels is not None:
         add(b"L", catalog.labels)
+    for _, files in sorted(catalog.listing.columns.files.items()) if catalog.listing.columns else ():
+        add_strings(b"P", _below_common_folder(files if filled is None else take(files, filled)))
+    for name, values in sorted(catalog.values.items()):
+        add_strings(b"N", Strings.of([name, values.dtype.name]))
+        add(b"V", np.array(values.shape))
+        digest.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+    for name, words in sorted(catalog.classes.items()):
+        add_strings(b"W", Strings.of([name, *words]))
     release_scratch()
     return digest.hexdigest()
 
@@ -55,21 +64,26 @@ def _below_common_folder(entries: Strings) -> Strings:
 
 def find_samples(catalog: Catalog, name: str) -> np.ndarray:
     """The ids, ascending, of the sample with this name, or of all the samples of the entry with this name."""
-    found = [_samples_of(catalog, name)]
+    found = [_samples_of(catalog, _entries(catalog, name))]
     for colon in re.finditer(":", name):
-        ids, part = _samples_of(catalog, name[: colon.start()]), name[colon.end() :]
+        entries, part = _entries(catalog, name[: colon.start()]), name[colon.end() :]
         number = int(part) if re.fullmatch("0|[1-9][0-9]{0,17}", part) else None
         if catalog.groups is not None:
+            ids = _samples_of(catalog, entries)
             found.append(ids[equals(take(catalog.groups, ids), part)])
         elif number is not None and catalog.starts is not None:
-            found.append(ids[number : number + 1])
+            ids = catalog.starts[entries] + number
+            found.append(ids[ids < catalog.starts[entries + 1]])
         elif number is not None and catalog.listing.first_frames is not None:
-            found.append(ids[catalog.listing.first_frames[ids] == number])
+            found.append(entries[catalog.listing.first_frames[entries] == number])
     return np.sort(np.concatenate(found))
 
 
-def _samples_of(catalog: Catalog, entry_name: str) -> np.ndarray:
-    entries = np.flatnonzero(equals(catalog.listing.entries, entry_name))
+def _entries(catalog: Catalog, name: str) -> np.ndarray:
+    return np.flatnonzero(equals(catalog.listing.entries, name))
+
+
+def _samples_of(catalog: Catalog, entries: np.ndarray) -> np.ndarray:
     if catalog.starts is None:
         return entries
     return ranges(catalog.starts[entries], catalog.starts[entries + 1] - catalog.starts[entries])

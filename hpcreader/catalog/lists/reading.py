@@ -2,30 +2,33 @@
 
 import glob
 import os
+import pkgutil
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from hpcreader.catalog.lists.ambiguity import (
     is_rooted,
+    names_archives,
     refuse_two_homes,
     report_numbered_folders,
     report_paths_on_one_line,
     report_spreadsheet,
 )
+from hpcreader.catalog.lists.columns import ColumnReader, column_fields
 from hpcreader.catalog.lists.entries import Entries, is_data_file, parse_entries
-from hpcreader.catalog.lists.faults import Faults, quoted
+from hpcreader.catalog.lists.faults import Faults, config_error, quoted
 from hpcreader.catalog.lists.header import parse_header
 from hpcreader.catalog.lists.matching import first_equal
 from hpcreader.catalog.lists.members import parse_members
 from hpcreader.catalog.lists.names import first_spellings, plain_names, stale_fronts
 from hpcreader.catalog.lists.packed import join, release_scratch, without_prefix
 from hpcreader.catalog.lists.text import Lines, read_lines
-from hpcreader.compat.label_map import read_label_map
-from hpcreader.config.formats import data_suffixes, format_of
+from hpcreader.config.formats import ARCHIVES, data_suffixes, format_of
 from hpcreader.config.model import Reader
 from hpcreader.config.paths import plain_path
-from hpcreader.core.errors import ConfigError, ListError
+from hpcreader.core.errors import ListError
 from hpcreader.core.listing import Listing, Members
 from hpcreader.core.strings import Strings
 
@@ -35,6 +38,13 @@ def read_listing(reader: Reader, matched: list[str] | None = None) -> Listing:
 
     `matched` is what `data_file_pattern` matched in an earlier job, and spares the search.
     """
+    lister = format_of(reader.name).lister
+    entries = partial(read_entries, reader, matched)
+    return pkgutil.resolve_name(lister)(reader, entries) if lister else entries()
+
+
+def read_entries(reader: Reader, matched: list[str] | None = None) -> Listing:
+    """The listing, less what a format's own `lister` adds."""
     if reader.sample_list:
         listing = _read_list(reader, reader.sample_list)
     elif reader.data_file_pattern:
@@ -49,17 +59,13 @@ def read_listing(reader: Reader, matched: list[str] | None = None) -> Listing:
     else:
         raise config_error(reader, "the reader needs a sample_list, a data_filename or a data_file_pattern")
     release_scratch()
-    return replace(listing, classes=read_label_map(reader.label_map_file)) if reader.label_map_file else listing
+    return replace(listing, archived=True) if names_archives(format_of(reader.name), listing) else listing
 
 
 def _names_data_file(reader: Reader) -> bool:
     """Whether `data_filename` is the data itself."""
-    name = (reader.data_filename or "").lower()
-    return format_of(reader.name).holds_arrays and name.endswith(data_suffixes(only_arrays=True))
-
-
-def config_error(reader: Reader, message: str) -> ConfigError:
-    return ConfigError(f"{reader.where}: {message}" if reader.where else message)
+    name, kind = (reader.data_filename or "").lower(), format_of(reader.name)
+    return name.endswith(data_suffixes(only_arrays=True) if kind.holds_arrays else ARCHIVES * kind.takes_archives)
 
 
 def _match_pattern(reader: Reader, pattern: str, matched: list[str] | None) -> Listing:
@@ -76,7 +82,7 @@ def _of_files(reader: Reader, origin: str, folder: str, names: list[str]) -> Lis
     listing = Listing(origin, folder, Strings.of(names), np.zeros(len(names), np.uint32))
     if format_of(reader.name).grammar == "clip":
         return replace(listing, first_frames=np.full(len(names), -1), first_use=np.arange(len(names)))
-    return listing
+    return _with_columns(reader, listing, None, Faults()) if column_fields(reader) else listing
 
 
 def _read_list(reader: Reader, path: str) -> Listing:
@@ -108,7 +114,10 @@ def _parse(reader: Reader, lines: Lines, faults: Faults) -> Listing:
     )
     if header.multi_sample:
         names, members = parse_members(header, lines.where(1), faults)
-        return replace(listing, entries=names, members=members, sample="group")
+        listing = replace(listing, entries=names, members=members, sample="group")
+        return _with_columns(reader, listing, None, faults) if column_fields(reader) else listing
+    if column_fields(reader):
+        return _with_columns(reader, listing, body, faults)
     entries = parse_entries(format_of(reader.name), body, faults)
     # LBANN ignores whatever follows a name here, so it is a label only where it can be nothing else.
     source = label_source(reader, listing)
@@ -126,16 +135,30 @@ def _parse(reader: Reader, lines: Lines, faults: Faults) -> Listing:
 
 
 def _without_header(reader: Reader, lines: Lines, faults: Faults) -> Listing:
-    words = len(lines.starts)
+    prefix, words = plain_path(reader.data_filedir or os.path.dirname(lines.path)), len(lines.starts)
+    if column_fields(reader):
+        return _with_columns(reader, Listing(lines.path, prefix, Strings.of([]), lines.numbers), lines, faults)
     if format_of(reader.name).grammar == "paths" and words > len(lines) and is_data_file(lines, np.arange(words)).all():
         lines = lines.word_by_word()
     entries = parse_entries(format_of(reader.name), lines, faults)
-    prefix = plain_path(reader.data_filedir or os.path.dirname(lines.path))
     listing = Listing(lines.path, prefix, entries.names, lines.numbers)
     if _labels_itself(reader, listing):
         entries = replace(entries, names=without_prefix(entries.names, stale_fronts(reader.label_prefix)))
     listing = replace(listing, rooted=is_rooted(listing, reader.data_filedir, entries.names[0]))
     return _with_entries(reader, listing, entries, lines, not entries.bare.all(), faults)
+
+
+def _with_columns(reader: Reader, listing: Listing, lines: Lines | None, faults: Faults) -> Listing:
+    """The entries are taken from `lines`, if it has none yet."""
+    label_file = None if _labels_itself(reader, listing) else label_source(reader, listing)
+    columns = ColumnReader(reader, listing.prefix, lines, label_file)
+    if lines is not None:
+        names, numbers = columns.entries(faults)
+        listing = replace(listing, entries=names, lines=numbers)
+        listing = replace(listing, rooted=listing.rooted or is_rooted(listing, reader.data_filedir, names[0]))
+    listing = replace(listing, columns=columns.of_entries(listing, faults))
+    faults.raise_if_any()
+    return listing
 
 
 def _with_entries(

@@ -2,17 +2,22 @@
 
 import glob
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from hpcreader.catalog.lists.entries import suffix_pattern
 from hpcreader.catalog.lists.faults import Faults, quoted
 from hpcreader.catalog.lists.text import read_lines
-from hpcreader.config.formats import data_suffixes
+from hpcreader.config.formats import ARCHIVES, FORMATS, data_suffixes
 from hpcreader.core.errors import ListError
 
 #: What archivers, file systems and tools leave beside data, as they do hidden files.
 CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "lost+found"}
+#: Taken from a folder only if it has no other data. Beside other data, they are mostly its download or its sidecars.
+OFTEN_NOT_SAMPLES = (*ARCHIVES, ".bin", ".raw")
 
 
 def find_files(sources: Sequence[str], prefix: str | None) -> tuple[str, list[str]]:
@@ -23,9 +28,9 @@ def find_files(sources: Sequence[str], prefix: str | None) -> tuple[str, list[st
         paths = [source] if os.path.exists(source) else _matches(source)
         found: list[str] = []
         for path in map(os.path.abspath, paths):
-            is_folder = os.path.isdir(path)
+            is_folder = os.path.isdir(path) and not _is_store(path)
             folders.add(path if is_folder else os.path.dirname(path))
-            found += _data_files(path, data_suffixes()) if is_folder else [path]
+            found += _least_doubtful(list(_data_files(path, data_suffixes()))) if is_folder else [path]
         if not found:
             raise ListError(f"{source}: {'holds no images, videos or array files' if paths else 'no file matches'}")
         files.update(found)
@@ -47,10 +52,50 @@ def _data_files(folder: str, suffixes: tuple[str, ...], above: tuple[str, ...] =
     if real in above:
         return
     for child in _children(folder):
-        if child.is_dir():
+        is_folder = child.is_dir()
+        if is_folder and not _is_store(child.path):
             yield from _data_files(child.path, suffixes, (*above, real))
-        elif child.name.lower().endswith(suffixes):
+        elif is_folder or child.name.lower().endswith(suffixes):
             yield child.path
+
+
+def _is_store(folder: str) -> bool:
+    """Whether a folder is one entry, as a Zarr store is."""
+    return any(
+        folder.lower().endswith(kind.suffixes)
+        or any(os.path.exists(os.path.join(folder, m)) for m in kind.folder_marks)
+        for kind in FORMATS.values()
+        if kind.folder_marks
+    )
+
+
+def _least_doubtful(paths: list[str]) -> list[str]:
+    return [path for path in paths if not path.lower().endswith(OFTEN_NOT_SAMPLES)] or paths
+
+
+def pair_masks(images: list[str], masks: list[str]) -> list[str]:
+    """Each image's mask: the one with its name but for the suffix, or else with that name and an ending, as "_mask"."""
+    by_stem: dict[str, list[str]] = defaultdict(list)
+    for mask in masks:
+        by_stem[_stem(mask)].append(mask)
+    stems = {_stem(image) for image in images}
+    by_start: dict[str, list[str]] = defaultdict(list)
+    for stem in by_stem.keys() - stems:
+        if ending := re.search(r"[-_.][^\W\d_]+$", stem):
+            by_start[stem[: ending.start()]] += by_stem[stem]
+    found = [sorted(by_stem.get(stem) or by_start.get(stem, [])) for stem in map(_stem, images)]
+    faults = Faults()
+    faults.add_each(np.array([not each for each in found]), lambda i: f"{quoted(images[i])} has no mask of its name")
+    faults.add_each(
+        np.array([len(each) > 1 for each in found]),
+        lambda i: f"{quoted(images[i])} has the masks {' and '.join(map(quoted, found[i]))}: choose with a glob",
+    )
+    faults.raise_if_any()
+    return [mask for [mask] in found]
+
+
+def _stem(name: str) -> str:
+    return re.sub(f"{suffix_pattern()}$", "", name)
 
 
 def _children(folder: str) -> list[os.DirEntry[str]]:
@@ -97,7 +142,7 @@ def refuse_other_numbering(folder: str) -> None:
 
 
 def _subfolders(folder: str) -> list[str]:
-    return sorted(child.name for child in _children(folder) if child.is_dir())
+    return sorted(child.name for child in _children(folder) if child.is_dir() and not _is_store(child.path))
 
 
 def _refuse_stray_folders(classes: str, known: list[str], labels: np.ndarray, suffixes: tuple[str, ...]) -> None:

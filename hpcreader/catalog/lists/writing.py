@@ -1,6 +1,8 @@
 """Samples back to text. Each list is read back before it takes its name, so it holds exactly what was meant."""
 
+import csv
 import gzip
+import io
 import os
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,8 +14,8 @@ import numpy as np
 from hpcreader.catalog.lists.faults import Faults
 from hpcreader.catalog.lists.labels import read_labels
 from hpcreader.catalog.lists.names import sample_names
-from hpcreader.catalog.lists.packed import choose, differs, join, joined_runs, matches, terminated
-from hpcreader.catalog.lists.reading import read_listing
+from hpcreader.catalog.lists.packed import as_bytes, choose, differs, join, joined_runs, matches, terminated
+from hpcreader.catalog.lists.reading import read_entries
 from hpcreader.config.formats import data_suffixes
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
@@ -32,6 +34,7 @@ class Output:
     path: str
     catalog: Catalog
     label_file: str | None = None
+    masks: Strings | None = None  # of the entries; with them, the list is a CSV that holds its own labels
 
 
 def write_lists(reader_name: str, outputs: Sequence[Output], inputs: Iterable[str], overwrite: bool) -> list[str]:
@@ -45,6 +48,10 @@ def write_lists(reader_name: str, outputs: Sequence[Output], inputs: Iterable[st
     try:
         for output in outputs:
             _check_names(output.catalog)
+            if output.masks is not None:
+                _save(drafts[output.path], output.path, [_table_text(output, output.masks)])
+                _verify_table(reader_name, output, output.masks, drafts[output.path])
+                continue
             _save(drafts[output.path], output.path, _list_text(output))
             if output.label_file:
                 _save(drafts[output.label_file], output.label_file, [_label_text(output.catalog)])
@@ -65,7 +72,7 @@ def _with_label_file(output: Output) -> Output:
     catalog, frames = output.catalog, output.catalog.listing.first_frames
     if catalog.labels is None and output.label_file:
         raise ListError(f"{catalog.listing.origin}: has no labels to put in {output.label_file}")
-    if catalog.labels is None or output.label_file or frames is not None:
+    if catalog.labels is None or output.label_file or frames is not None or output.masks is not None:
         return output
     return replace(output, label_file=os.path.splitext(output.path.removesuffix(".gz"))[0] + "_labels.txt")
 
@@ -125,6 +132,28 @@ def _list_text(output: Output) -> Iterator[bytes | memoryview]:
     yield terminated(body)
 
 
+def _table_text(output: Output, masks: Strings) -> bytes:
+    """A CSV has no path prefix, so its names must be absolute or relative to its own folder."""
+    columns = {"image": output.catalog.listing.entries, "mask": masks}
+    cells = [map(os.fsdecode, as_bytes(names)) for names in columns.values()]
+    labels = {} if output.catalog.labels is None else {"label": output.catalog.labels.tolist()}
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([[*columns, *labels], *zip(*cells, *labels.values(), strict=True)])
+    return os.fsencode(text.getvalue())
+
+
+def _verify_table(reader_name: str, output: Output, masks: Strings, draft: str) -> None:
+    fields = {"data": {"column": "image"}, "mask": {"column": "mask", "kind": "mask"}}
+    try:
+        listing = read_entries(Reader.model_validate({"name": reader_name, "sample_list": draft, "fields": fields}))
+        assert listing.columns
+        for found, meant in (listing.entries, output.catalog.listing.entries), (listing.columns.files["mask"], masks):
+            for entry in np.flatnonzero(differs(found, meant))[:1]:
+                raise ListError(_cannot_hold(meant[entry]))
+    except ListError as error:
+        raise ListError(f"{output.path} was not written:\n{str(error).replace(draft, output.path)}") from None
+
+
 def _label_text(catalog: Catalog) -> memoryview:
     assert catalog.labels is not None
     entries, frames = catalog.listing.entries, catalog.listing.first_frames
@@ -150,7 +179,7 @@ def _verify(reader_name: str, output: Output, drafts: dict[str, str]) -> None:
     reader = Reader.model_validate({"name": reader_name, "sample_list": draft, "label_filename": labels})
     try:
         # With its labels said to be elsewhere, a name that ends in a number shows up as the name that changed.
-        listing = read_listing(reader.model_copy(update={"label_filename": labels or os.devnull}))
+        listing = read_entries(reader.model_copy(update={"label_filename": labels or os.devnull}))
         if len(listing) != len(meant.listing):
             raise ListError(f"it would read back with {len(listing):,} entries, not {len(meant.listing):,}")
         faults = Faults()

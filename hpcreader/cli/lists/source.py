@@ -5,19 +5,19 @@ import os
 import sys
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from hpcreader.catalog.lists import read_labels, read_listing
+from hpcreader.catalog.lists import read_labels
 from hpcreader.catalog.lists.guessing import reader_of_list
+from hpcreader.catalog.lists.reading import label_source, read_entries
 from hpcreader.catalog.lists.subsets import has_rows, subset
 from hpcreader.catalog.lists.writing import Output, write_lists
 from hpcreader.cli import arguments
 from hpcreader.config import load_config
-from hpcreader.config.formats import FORMATS
+from hpcreader.config.formats import FORMATS, format_of
 from hpcreader.config.load import PROTOTEXT_SUFFIXES
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError
+from hpcreader.core.listing import Listing
 from hpcreader.job.roles import reader_of
 from hpcreader.order import select
 
@@ -30,6 +30,7 @@ class Source:
     reader_name: str
     catalog: Catalog
     inputs: list[str]
+    note: str = ""  # what a reader of the new lists needs
 
 
 def add_source(parser: argparse.ArgumentParser) -> None:
@@ -51,18 +52,37 @@ def load(args: argparse.Namespace) -> Source:
         reader = Reader.model_validate({"name": args.reader or reader_of_list(path), "sample_list": path})
         catalog, ids = _catalog_of_list(reader), None
     inputs = [args.source, reader.sample_list, reader.data_filename, reader.label_filename, catalog.listing.label_file]
-    catalog = subset(catalog, np.arange(len(catalog)) if ids is None else ids)
-    return Source(reader.name, catalog, list(filter(None, inputs)))
+    needed = _label_file_needed(reader, catalog.listing)
+    note = f'The new list has only names: give its reader "label_filename: {needed}".' if needed else ""
+    catalog = subset(replace(catalog, labels=None) if needed else catalog, ids)
+    return Source(reader.name, catalog, list(filter(None, inputs)), note)
+
+
+def _label_file_needed(reader: Reader, listing: Listing) -> str | None:
+    """Columns, boxes and the labels of shards' samples are not copied. They join a new list by name, where they are."""
+    label_file = label_source(reader, listing)
+    if listing.columns:
+        from_list = listing.columns.list_has_some
+        if from_list and label_file not in (None, listing.origin):
+            raise ConfigError(
+                f"{listing.origin} has columns as well as a label file, so no plain list can stand for it"
+            )
+        return label_file or (listing.origin if from_list else None)
+    if listing.archived:
+        return label_file or (None if listing.labels is None else listing.origin)
+    if format_of(reader.name).grammar == "annotated" and listing.annotations is None:
+        return label_file or (listing.origin if listing.origin.lower().endswith(".json") else None)
+    return None
 
 
 def _catalog_of_list(reader: Reader) -> Catalog:
     """Only an exclusion list needs its data files. In a list of bare paths, each file counts as one sample."""
-    listing = read_listing(reader)
+    listing = read_entries(reader)
     members = listing.members
     if members and members.exclude:
         return _index(reader)
     catalog = Catalog(listing, {}, members.starts, members.names) if members else Catalog(listing, {})
-    return replace(catalog, labels=read_labels(reader, catalog))
+    return catalog if listing.archived else replace(catalog, labels=read_labels(reader, catalog))
 
 
 def _index(reader: Reader) -> Catalog:
@@ -77,8 +97,8 @@ def save(source: Source, outputs: list[Output], overwrite: bool) -> None:
     for path in written:
         catalog = catalogs.get(path)
         print(f"{path}: {'labels' if catalog is None else _contents(catalog)}")
-    if has_rows(source.catalog):
-        print(ROW_NOTE, file=sys.stderr)
+    for note in filter(None, [ROW_NOTE * has_rows(source.catalog), source.note]):
+        print(note, file=sys.stderr)
 
 
 def _contents(catalog: Catalog) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from hpcreader.catalog.lists.matching import first_equal
 from hpcreader.catalog.lists.names import full_paths, plain_names
-from hpcreader.catalog.lists.subsets import has_rows, subset
+from hpcreader.catalog.lists.subsets import has_rows, of_entries, subset
 from hpcreader.catalog.lists.writing import Output
 from hpcreader.cli.lists.source import add_source, load, save
 from hpcreader.config.formats import format_of
@@ -33,10 +33,12 @@ def main(args: argparse.Namespace) -> None:
     source = load(args)
     catalog, listing = source.catalog, source.catalog.listing
     by = args.by or ("file" if has_rows(catalog) else format_of(source.reader_name).defaults.get("split_by", "sample"))
-    units = np.arange(len(catalog))
-    if by == "file" or (catalog.starts is None and listing.first_frames is None):
+    by_entry = by == "file" or (catalog.starts is None and listing.first_frames is None)
+    if by_entry:
         files = _linked_files(listing) if args.fractions else first_equal(plain_names(listing.entries, listing))
-        units = np.unique(files[catalog.locate(units)[0]], return_inverse=True)[1]
+        units = np.unique(files, return_inverse=True)[1]
+    else:
+        units = np.arange(len(catalog))
     count = int(units.max()) + 1
     paths, ends = _parts(args, count)
     for path, size in zip(paths, np.diff(ends, prepend=0), strict=True):
@@ -45,7 +47,8 @@ def main(args: argparse.Namespace) -> None:
     places = Permutation(count, derive_key(args.seed, "list split"))(np.arange(count))
     parts = np.searchsorted(ends, places, side="right")[units]
     shares = np.split(np.argsort(parts, kind="stable"), np.cumsum(np.bincount(parts))[:-1])
-    save(source, [Output(path, subset(catalog, ids)) for path, ids in zip(paths, shares, strict=True)], args.force)
+    part_of = of_entries if by_entry else subset
+    save(source, [Output(path, part_of(catalog, ids)) for path, ids in zip(paths, shares, strict=True)], args.force)
 
 
 def _linked_files(listing: Listing) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import json
 import os
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -38,6 +38,9 @@ class BoxTable(NamedTuple):
 class CocoListing(Listing):
     table: BoxTable
 
+    def with_own_arrays_of(self, entries: np.ndarray) -> Self:
+        return replace(self, table=self.table._replace(images=self.table.images[entries]))
+
 
 def list_images(reader: Reader, path: str, prefix: str, label_map: dict[str, int] | None) -> CocoListing:
     """The file's own images, in its order, below `prefix`."""
@@ -62,7 +65,8 @@ def join(reader: Reader, path: str, listing: Listing) -> CocoListing:
         if (other := entry_of.setdefault(image, entry)) != entry:
             both = f'"{listing.entries[other]}" and "{listing.entries[entry]}"'
             raise ListError(f'{listing.where(entry)}: {both} would both have the boxes of "{names[image]}" in {path}')
-    return CocoListing(**vars(listing), table=table._replace(images=np.array(list(entry_of), np.int64)))
+    listed = {name: value for name, value in vars(listing).items() if name != "table"}
+    return CocoListing(**listed, table=table._replace(images=np.array(list(entry_of), np.int64)))
 
 
 def _parse(path: str, classes: Classes) -> tuple[list[str], BoxTable]:

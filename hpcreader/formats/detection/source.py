@@ -49,6 +49,11 @@ class DetectionSource(MediaSource):
             self._place_boxes(encoded, np.array(image["data"].shape[:0:-1]))
         return image | {name: encoded[name] for name in BOX_FIELDS}
 
+    def extract(self, encoded: Sample, entry: int, draw: float | None, rows: int | None = None) -> Sample:
+        if "size_offset" not in encoded:  # it was never decoded, so its boxes are not yet placed
+            return self.decode(encoded)
+        return self._images.extract(encoded, entry, draw, rows) | {name: encoded[name] for name in BOX_FIELDS}
+
     def _read_boxes(self, entry: int) -> Sample:
         listing, classes = self.listing, Classes(self.listing.classes, self.reader.num_labels)
         if listing.annotations is None:

@@ -1,17 +1,32 @@
 """One image a sample."""
 
+from abc import ABC
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 
+from hpcreader.config.model import Reader
 from hpcreader.core.fields import Field, Fields, Sample
+from hpcreader.core.listing import Listing
 from hpcreader.formats.base import MediaSource
 from hpcreader.formats.image.decoding import decode_image, read_file
 from hpcreader.formats.image.jpeg import top
 from hpcreader.formats.image.stored import PixelType, pixel_type, values_of
 
 
-class ImageSource(MediaSource):
+class ImageFiles(MediaSource, ABC):
+    """`read` gives an entry's bytes, where they are not a file of their own."""
+
+    def __init__(self, reader: Reader, listing: Listing, read: Callable[[int], np.ndarray] | None = None) -> None:
+        super().__init__(reader, listing)
+        self._read = read or (lambda entry: read_file(listing.path(entry)))
+
+    def load(self, entry: int) -> Sample:
+        return {"data": self._read(entry)}
+
+
+class ImageSource(ImageFiles):
     """`decode` leaves a JPEG's `data` mended, and adds `size_offset`: see `jpeg.top`, or 0 for any other file."""
 
     encoded_fields: Fields = {  # noqa: RUF012
@@ -22,9 +37,6 @@ class ImageSource(MediaSource):
     @cached_property
     def fields(self) -> Fields:  # type: ignore[override]
         return {"data": Field(self._type.dtype, (self._type.bands, None, None), "image")}
-
-    def load(self, entry: int) -> Sample:
-        return {"data": read_file(self.listing.path(entry))}
 
     def decode(self, encoded: Sample) -> Sample:
         picture, jpeg = decode_image(encoded["data"], self.reader.pixels)
@@ -42,4 +54,4 @@ class ImageSource(MediaSource):
 
     @cached_property
     def _type(self) -> PixelType:
-        return pixel_type(self, lambda entry: decode_image(read_file(self.listing.path(entry)), "stored")[0])
+        return pixel_type(self, lambda entry: decode_image(self._read(entry), "stored")[0])

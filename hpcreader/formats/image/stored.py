@@ -9,7 +9,7 @@ from hpcreader.core.errors import DataError
 from hpcreader.formats.base import Source
 from hpcreader.formats.image.picture import Picture
 
-_MOST_TRIED = 100  # files, beyond those that may be skipped
+MOST_TRIED = 100  # files, beyond those that may be skipped
 
 
 class PixelType(NamedTuple):
@@ -29,11 +29,14 @@ RGB8 = PixelType(np.dtype(np.uint8), 3, "8 bits")
 
 
 def pixel_type(source: Source, look: Callable[[int], Picture]) -> PixelType:
-    """What the source delivers. `look` decodes some of an entry. Faulty files are left for preload to report."""
-    if source.reader.pixels != "stored":
-        return RGB8
+    """What the source delivers."""
+    return first_type(source, look) if source.reader.pixels == "stored" else RGB8
+
+
+def first_type(source: Source, look: Callable[[int], Picture]) -> PixelType:
+    """`look` decodes some of an entry. Faulty files are left for preload to report."""
     listing, faults = source.listing, []
-    for entry in range(min(len(listing), source.reader.max_bad_samples + _MOST_TRIED)):
+    for entry in range(min(len(listing), source.reader.max_bad_samples + MOST_TRIED)):
         try:
             return PixelType.of(look(entry))
         except (DataError, OSError) as error:

@@ -1,0 +1,171 @@
+"""Array files that lie side by side: a sample is the same row, group or whole of each file on its line."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from hpcreader.config.model import FieldSpec, Reader
+from hpcreader.core.catalog import Catalog
+from hpcreader.core.columns import Ragged
+from hpcreader.core.errors import DataError
+from hpcreader.core.fields import Columns, Field, Fields, Sample, WiderFields
+from hpcreader.core.listing import Listing
+from hpcreader.core.stamps import FirstStamps, Stamp, check_digest
+from hpcreader.formats.base import ArraySource, Contents
+from hpcreader.formats.joined.parts import blaming, column_of, file_fields, parallel_listing
+
+
+def array_source(kind: Callable[[Reader, Listing], ArraySource], reader: Reader, listing: Listing) -> ArraySource:
+    """If no field reads a file, the entries are read as they are without `fields`."""
+    by_column: dict[str | None, dict[str, FieldSpec]] = defaultdict(dict)
+    for name, spec in file_fields(reader, listing).items():
+        by_column[column_of(spec, listing)][name] = spec
+    untimed = reader.window.model_copy(update={"time": None, "step": None, "range": None})
+    sources = [
+        kind(
+            reader.model_copy(update={"fields": by_column[column] or None, "window": untimed if k else reader.window}),
+            parallel_listing(listing, column),
+        )
+        for k, column in enumerate(sorted(by_column, key=bool) or [None])
+    ]
+    return sources[0] if list(by_column) == [None] else JoinedArrays(reader, listing, sources)
+
+
+class _Part:
+    """The source of one column's fields."""
+
+    def __init__(self, source: ArraySource, is_entry: bool) -> None:
+        self.source, self.names, self._is_entry = source, list(source.reader.fields or ()), is_entry
+        self._catalogs: tuple[Catalog, Catalog] | None = None
+
+    def describe(self, entry: int) -> str:
+        return f'field "{self.names[0]}", {self.source.listing.path(entry)}'
+
+    def catalog(self, whole: Catalog) -> Catalog:
+        """The same object for each read, as a source remembers which catalog it has checked a file against."""
+        if not (known := self._catalogs) or known[0] is not whole:
+            fields = {name: whole.fields[name] for name in self.names if name in whole.fields}
+            self._catalogs = known = whole, replace(whole, listing=self.source.listing, fields=fields)
+        return known[1]
+
+    @contextmanager
+    def reading(self, entry: int, fields: Fields) -> Iterator[None]:
+        try:
+            with nullcontext() if self._is_entry else blaming(self.names[0], self.source.listing.path(entry)):
+                yield
+        except WiderFields as wider:
+            raise WiderFields(fields | wider.fields) from None
+
+
+class JoinedArrays(ArraySource):
+    """Rows pair by their places. Only the first source is asked for their times."""
+
+    def __init__(self, reader: Reader, listing: Listing, sources: list[ArraySource]) -> None:
+        super().__init__(reader, listing)
+        self._parts = [_Part(source, source.listing.entries is listing.entries) for source in sources]
+        for source in sources:
+            source.stamps.linked = self.stamps.linked
+
+    @cached_property
+    def stamps(self) -> FirstStamps:
+        return _LineStamps([part.source.listing for part in self._parts])
+
+    def index(self, entry: int) -> Contents:
+        found = []
+        for part in self._parts:
+            with part.reading(entry, {}):
+                found.append(part.source.index(entry))
+            _check_alike(found[0], found[-1], self._parts[0], part, entry)
+        self.stamps.check_listed(entry, self.listing.path(entry))
+        specs, fields = self.reader.fields or {}, {name: f for contents in found for name, f in contents.fields.items()}
+        for part in self._parts:
+            for name in (name for name in part.names if specs[name].kind == "mask" and name in fields):
+                with blaming(name, part.source.listing.path(entry)):
+                    _check_mask(fields[name], {n: field for n, field in fields.items() if specs[n].kind != "mask"})
+        return replace(
+            found[0],
+            fields={name: fields[name] for name in specs if name in fields},
+            grain=max(contents.grain for contents in found),
+            exact=all(contents.exact for contents in found),
+            per_sequence=tuple(name for contents in found for name in contents.per_sequence),
+        )
+
+    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+        for part in self._parts:
+            if columns := {name: out[name] for name in part.names if name in out}:
+                with part.reading(entry, catalog.fields):
+                    part.source.read(part.catalog(catalog), entry, rows, columns)
+                out |= columns
+
+    def read_part(
+        self, catalog: Catalog, entry: int, row: int, boxes: Mapping[str, tuple[slice, ...]]
+    ) -> Sample | None:
+        sample: Sample = {}
+        whole = []
+        for part in self._parts:
+            own = {name: boxes[name] for name in part.names if name in boxes}
+            with part.reading(entry, catalog.fields):
+                found = part.source.read_part(part.catalog(catalog), entry, row, own) if own else None
+            sample |= found or {}
+            whole += part.names if found is None else []
+        if not sample:
+            return None
+        out: Columns = {
+            name: np.empty((1, *field.shape), field.dtype) if field.fixed else []  # type: ignore[type-var]
+            for name, field in catalog.fields.items()
+            if name in whole
+        }
+        self.read(catalog, entry, np.array([row]), out)
+        for name, column in out.items():
+            values = column[0][0] if isinstance(column, list) and isinstance(column[0], Ragged) else column[0]
+            sample[name] = np.asarray(values[boxes[name]] if name in boxes else values, order="C")
+        return {name: sample[name] for name in catalog.fields}
+
+    def close(self) -> None:
+        for part in self._parts:
+            part.source.close()
+
+
+class _LineStamps(FirstStamps):
+    """One note stands for all the files of a line."""
+
+    def __init__(self, listings: list[Listing]) -> None:
+        super().__init__(len(listings[0]))
+        self._listings = listings
+
+    def check_listed(self, entry: int, path: str) -> None:
+        paths = [listing.path(entry) for listing in self._listings]
+        try:
+            check_digest(self._listed, entry, hash(tuple(map(Stamp.at, paths))))
+        except DataError as error:
+            raise DataError(str(error).replace("the file", " or ".join(paths), 1)) from None
+
+
+def _check_alike(first: Contents, other: Contents, first_part: _Part, part: _Part, entry: int) -> None:
+    if odd := set(first.groups or ()) ^ set(other.groups or ()):
+        fault = f'only one of them has the group "{min(odd)}"'
+    elif first.count != other.count:
+        fault = f"they have {first.count:,} and {other.count:,} rows"
+    elif first.sequence != other.sequence:
+        fault = f"their trajectories have {first.sequence} and {other.sequence} rows"
+    else:
+        return
+    raise DataError(f"{first_part.describe(entry)}, and {part.describe(entry)}, must line up, but {fault}")
+
+
+def _check_mask(mask: Field, others: Fields) -> None:
+    """Its axes must be a run of some other field's, which may have channels before or after them."""
+
+    def lengths(field: Field) -> list[int | None]:
+        return [length for length in field.shape if length != 1]
+
+    own = lengths(mask)[-3:]  # a fourth axis is its own channels
+    covered = {name: field for name, field in others.items() if len(field.shape) >= min(2, len(own))}
+    runs = (each[k : k + len(own)] for each in map(lengths, covered.values()) for k in range(len(each) + 1))
+    if covered and all(field.fixed for field in (mask, *covered.values())) and own not in runs:
+        name, field = next(iter(covered.items()))
+        raise DataError(f'the mask is {mask.shape}, but field "{name}" is {field.shape}: they must be of one size')
