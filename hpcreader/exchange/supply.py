@@ -54,6 +54,7 @@ class Supply:
 
     def untransformed(self, found: Found, ids: np.ndarray) -> dict[str, ColumnPlan]:
         plans = {name: ColumnPlan(views) for name, views in found.views.items()}
+        plans |= {name: ColumnPlan(Views.of(values, ids)) for name, values in self.store.catalog.values.items()}
         labels = self.store.catalog.labels
         return plans if labels is None else plans | {"label": ColumnPlan(Views.of(labels, ids))}
 

@@ -73,7 +73,8 @@ class Store:
 
     @property
     def sample_fields(self) -> Fields:
-        return self.fields if self.catalog.labels is None else self.fields | {"label": LABEL}
+        fields = self.fields | {name: Field(each.dtype, each.shape[1:]) for name, each in self.catalog.values.items()}
+        return fields if self.catalog.labels is None else fields | {"label": LABEL}
 
     def bind(self, role: str, *results: CallResult) -> BoundPipeline:
         return self.pipelines[role].bind(self.sample_fields, results)
