@@ -185,6 +185,8 @@ def _arrays(fields: Iterable[FieldSpec]) -> Iterator[tuple[str, range]]:
     """Each path, ended by "/" so that it starts those below it, and the values that are kept of it."""
     for field in fields:
         yield from _arrays(field.pack)
+        if field.column is not None and not field.path:  # the whole file
+            yield "", range(END)
         if field.path:
             path = field.path.strip("/").removesuffix("*").rstrip("/")
             yield path and f"{path}/", range(END)[slice(*field.span or [None])]

@@ -9,7 +9,7 @@ from hpcreader.config.model import SPLITS, Reader, Shard, Stored, Window
 from hpcreader.config.paths import resolve_path, trainer_path
 from hpcreader.config.sections import section
 from hpcreader.config.transform_specs import transform_specs
-from hpcreader.core.errors import unknown
+from hpcreader.core.errors import ConfigError, unknown
 from hpcreader.syntax.tree import Faults, Tree, key_in, where_is
 from hpcreader.syntax.validate import validate
 
@@ -72,8 +72,12 @@ def _compiled_fields(tree: Tree, faults: Faults) -> Tree:
 
 
 def _kind(tree: Tree, written: Tree, faults: Faults) -> str | None:
-    if name := reader_name(str(tree.get("name", ""))):
-        return name
+    try:
+        if name := reader_name(str(tree.get("name", ""))):
+            return name
+    except ConfigError as error:  # a user's own
+        faults.add(key_in(tree, "name"), str(error))
+        return None
     if "name" in tree:
         faults.add(key_in(tree, "name"), unknown("reader", str(tree["name"]), FORMATS))
     else:

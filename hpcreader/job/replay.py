@@ -122,7 +122,7 @@ def _replay(
 def _stacked_if_alike(column: Column, field: Field) -> Column:
     if (
         not isinstance(column, Ragged)
-        or field.kind not in ("image", "clip")
+        or field.kind not in ("image", "clip", "mask")
         or len(np.unique(column.shapes, axis=0)) != 1
     ):
         return column

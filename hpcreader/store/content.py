@@ -50,7 +50,11 @@ def first_change(then: str, now: str) -> int | None:
 
 
 def digest_of_file(encoded: Sample) -> str:
-    return xxhash.xxh3_64_hexdigest(encoded["data"].data)[:DIGITS]
+    """A sample of several files has a `field/data` for each."""
+    digest = xxhash.xxh3_64()
+    for name in [name for name in encoded if name.rpartition("/")[2] == "data"] or encoded:
+        digest.update(np.ascontiguousarray(encoded[name]).data)
+    return digest.hexdigest()[:DIGITS]
 
 
 def _witnesses(store: Store) -> np.ndarray:

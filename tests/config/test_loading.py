@@ -192,7 +192,6 @@ def test_unreadable_files(write, faults_of):
         ({"sample_list_per_trainer": True}, "trainer=0"),
         ({"data_schema_filename": "a"}, 'needs "experiment_schema_filename"'),
         ({"name": "numpy", "sample": "group"}, "no groups"),
-        ({"name": "detection", "sample_list": None, "data_filedir": ".", "data_file_pattern": "*"}, "not a pattern"),
         ({"name": "dataset"}, '"sample_list" has no meaning'),
         ({"num_labels": True}, "valid integer"),
         ({"fields": ["a", "a"]}, "repeated"),

@@ -45,7 +45,7 @@ def _view(values: np.ndarray, field: Field) -> tuple[list[np.ndarray], str]:
     """One sample's pictures, and what they leave out."""
     if not values.size or values.dtype.kind not in "buifc" or field.kind in ("boxes", "per_box"):
         return [], ""
-    if field.kind == "array":
+    if field.kind in ("array", "mask"):
         values = values.squeeze()
         if values.ndim < 2:
             return [], ""
