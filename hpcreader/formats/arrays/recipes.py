@@ -97,6 +97,8 @@ def in_order_of(first: Recipes, recipes: Recipes) -> Recipes:
 def _recipe(spec: FieldSpec, name: str, tree: Tree) -> Recipe:
     if spec.pack:
         return Recipe(spec, parts=tuple(_recipe(part, name, tree) for part in spec.pack))
+    if spec.path is None and spec.column is not None and len(arrays := list(islice(tree.walk(), 2))) == 1:
+        name = arrays[0]
     path = _clean(spec.path or name)
     parent, _, last = path.rpartition("/")
     if last != "*":
