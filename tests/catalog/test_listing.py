@@ -245,7 +245,7 @@ def test_detection(load):
     listing = load("img/a.jpg ann/a.xml\nmy img/b 1.png\tmy ann/b 1.json\nc d\n", "detection").listing
     assert [listing.entries[i] for i in range(3)] == ["img/a.jpg", "my img/b 1.png", "c"]
     assert [listing.annotations[i] for i in range(3)] == ["ann/a.xml", "my ann/b 1.json", "d"]
-    assert len(faults(load, "a.jpg\nb.jpg 3\nmy c.jpg\n", "detection")) == 3
+    assert len(faults(load, "a.jpg\nb.jpg 3\nmy c.jpg\nd.jpg d.xml\n", "detection")) == 3
 
 
 def test_files_in_place_of_a_list(load, tmp_path):

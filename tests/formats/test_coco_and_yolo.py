@@ -1,13 +1,19 @@
 import copy
 import json
 import pickle
+from pathlib import Path
 
+import made
 import numpy as np
 import pytest
-from media_tools import assert_declared, listing_of
+from media_tools import PHOTO, assert_declared, listing_of
 from PIL import ExifTags, Image, ImageOps
 
+import hpcreader
+from hpcreader.catalog.lists.subsets import subset
+from hpcreader.cli import main
 from hpcreader.config.model import Reader
+from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DamagedSample, DataError, ListError
 from hpcreader.formats.detection import DetectionSource, coco, yolo
 
@@ -200,3 +206,56 @@ def test_bad_yolo_labels(tmp_path, text, kind, message):
     with pytest.raises(kind, match=message) as caught:
         boxes_of(listing_of(tmp_path, ["a.png"]), 0)
     assert caught.type is kind
+
+
+def delivered(hold="auto", **keys):
+    config = made.config({"name": "detection"} | {k: str(v) if isinstance(v, Path) else v for k, v in keys.items()})
+    with hpcreader.open(config | {"data_store": {"hold": hold}}) as data:
+        [batch] = data["train"]
+    assert made.samples_of(hpcreader.replay(config, epoch=0, step=0)) == made.samples_of(batch)
+    fields = ("boxes", "label", "difficult")
+    return {name: tuple(batch[field][row].tolist() for field in fields) for row, name in enumerate(batch.names)}
+
+
+def test_a_config_names_the_coco_file(listed, tmp_path, capsys):
+    listed()
+    whole, images, some = tmp_path / "set.json", tmp_path / "train", save(tmp_path / "some.txt", "c.png\na.png\n")
+    assert delivered(data_filename=whole, data_filedir=images) == EXPECTED
+    assert delivered(data_file_pattern="**/*.png", data_filedir=images, label_filename=whole) == EXPECTED
+    for keys in {"data_filename": some, "label_filename": whole}, {"sample_list": some, "data_filename": whole}:
+        assert delivered(data_filedir=images, **keys) == {name: EXPECTED[name] for name in ("a.png", "c.png")}
+    label_map = save(tmp_path / "map.txt", 'item { name: "dog" label: 2 } item { name: "person" label: 3 }')
+    beside = save(images / "set.json", whole.read_text())
+    assert delivered(data_filename=beside, label_map_file=label_map)["a.png"][1] == [2, 3]
+
+    config = save(tmp_path / "a.json", json.dumps(made.config({"name": "detection", "data_filename": beside})))
+    parts = [str(tmp_path / f"part{k}.txt") for k in range(2)]
+    assert main(["list", "split", config, "--fractions", "2/3", "1/3", "--out", *parts]) == 0
+    assert f"label_filename: {beside}" in capsys.readouterr().err
+    first, second = (delivered(sample_list=part, label_filename=beside) for part in parts)
+    assert (len(first), first | second) == (2, EXPECTED)
+    part = subset(Catalog(listed(), {}), np.array([1]))
+    assert boxes_of(part.listing, 0) == EXPECTED["more/b.png"]
+
+
+def test_a_config_names_images_with_yolo_labels(tmp_path):
+    for name in "a 1.png", "b.png":
+        save(tmp_path / "images" / name)
+    keys = {"data_filedir": tmp_path / "images", "data_file_pattern": "*.png"}
+    with pytest.raises(ListError, match="none of its images has a YOLO label file"):
+        delivered(**keys)
+    save(tmp_path / "labels" / "a 1.txt", "2 0.5 0.5 0.25 0.5\n")
+    expected = {"a 1.png": ([[30, 15, 50, 45]], [2], [False]), "b.png": ([], [], [])}
+    assert delivered(**keys) == expected
+    assert delivered(sample_list=save(tmp_path / "images" / "list.txt", "a 1.png\nb.png\n")) == expected
+    with pytest.raises(ListError, match=r'list.txt:2: "b.png" has no annotation, but line 1 has one'):
+        delivered(sample_list=save(tmp_path / "images" / "list.txt", "a 1.png a.xml\nb.png\n"))
+
+
+@pytest.mark.parametrize("step", [{"random_crop": {"height": 20, "width": 30}}, {"ssd_crop": {}}])
+def test_jpegs_that_are_held_encoded_give_the_same_crops(tmp_path, step):
+    for k in range(8):
+        save(tmp_path / f"{k}.jpg", Image.fromarray(PHOTO[k:]))
+        save(tmp_path / f"{k}.txt", "0 0.2 0.2 0.3 0.3\n")
+    keys = {"data_filedir": tmp_path, "data_file_pattern": "*.jpg", "transforms": [step]}
+    assert delivered("encoded", **keys) == delivered("decoded", **keys)
