@@ -211,3 +211,10 @@ def test_a_part_is_read_from_each_file_that_can_give_one(tmp_path, monkeypatch):
     part = source.read_part(catalog, 2, 0, {"image": box, "seg": box})
     np.testing.assert_equal(part, {"image": np.full((2, 2, 2, 3), 2), "seg": np.full((1, 2, 2, 3), 3)})
     assert source.read_part(catalog, 2, 0, {"seg": box}) is None
+
+
+def test_values_alone_leave_the_files_fields_as_they_are(tmp_path):
+    reader = made.hdf5_rows(tmp_path, (2, 1))
+    (tmp_path / "rows.txt").write_text("part0.h5 0.5\npart1.h5 1.5\n")
+    samples = read_all(reader | {"fields": {"weight": {"column": 1}}})
+    np.testing.assert_equal(samples, {k: {"data": made.row(k), "label": k, "weight": 0.5 + k // 2} for k in range(3)})

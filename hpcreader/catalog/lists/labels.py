@@ -80,15 +80,17 @@ def read_values(reader: Reader, catalog: Catalog) -> Values:
     columns, faults = catalog.listing.columns, Faults()
     if columns is None:
         return {}, {}
-    values, classes = {name: per_sample(catalog, each) for name, each in columns.values.items()}, columns.classes
-    if joined := [name for name in columns.valued if name not in values]:
+    names = [name for name in columns.valued if name in (reader.fields or {})]  # a reader may want only some
+    values = {name: per_sample(catalog, each) for name, each in columns.values.items() if name in names}
+    classes = {name: words for name, words in columns.classes.items() if name in names}
+    if joined := [name for name in names if name not in values]:
         table = ColumnReader(reader, catalog.listing.prefix, None, columns.joined)
         more_values, more_classes = table.of_samples(catalog, joined, columns.name_column, faults)
         faults.raise_if_any()
         values, classes = values | more_values, classes | more_classes
         del table
         release_scratch()
-    return {name: values[name] for name in columns.valued}, classes
+    return {name: values[name] for name in names}, classes
 
 
 def _read_label_file(reader: Reader, path: str, faults: Faults) -> LabelLines:

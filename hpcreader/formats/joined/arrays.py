@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +18,8 @@ from hpcreader.core.listing import Listing
 from hpcreader.core.stamps import FirstStamps, Stamp, check_digest
 from hpcreader.formats.base import ArraySource, Contents
 from hpcreader.formats.joined.parts import blaming, column_of, file_fields, parallel_listing
+
+T = TypeVar("T")
 
 
 def array_source(kind: Callable[[Reader, Listing], ArraySource], reader: Reader, listing: Listing) -> ArraySource:
@@ -32,7 +35,7 @@ def array_source(kind: Callable[[Reader, Listing], ArraySource], reader: Reader,
         )
         for k, column in enumerate(sorted(by_column, key=bool) or [None])
     ]
-    return sources[0] if list(by_column) == [None] else JoinedArrays(reader, listing, sources)
+    return JoinedArrays(reader, listing, sources)
 
 
 class _Part:
@@ -42,13 +45,17 @@ class _Part:
         self.source, self.names, self._is_entry = source, list(source.reader.fields or ()), is_entry
         self._catalogs: tuple[Catalog, Catalog] | None = None
 
+    def among(self, by_field: Mapping[str, T]) -> dict[str, T]:
+        """Those that are its own. With no `fields`, it is the only part."""
+        return {name: by_field[name] for name in self.names or by_field if name in by_field}
+
     def describe(self, entry: int) -> str:
         return f'field "{self.names[0]}", {self.source.listing.path(entry)}'
 
     def catalog(self, whole: Catalog) -> Catalog:
         """The same object for each read, as a source remembers which catalog it has checked a file against."""
         if not (known := self._catalogs) or known[0] is not whole:
-            fields = {name: whole.fields[name] for name in self.names if name in whole.fields}
+            fields = self.among(whole.fields)
             self._catalogs = known = whole, replace(whole, listing=self.source.listing, fields=fields)
         return known[1]
 
@@ -88,7 +95,7 @@ class JoinedArrays(ArraySource):
                     _check_mask(fields[name], {n: field for n, field in fields.items() if specs[n].kind != "mask"})
         return replace(
             found[0],
-            fields={name: fields[name] for name in specs if name in fields},
+            fields={name: fields[name] for name in (*specs, *fields) if name in fields},
             grain=max(contents.grain for contents in found),
             exact=all(contents.exact for contents in found),
             per_sequence=tuple(name for contents in found for name in contents.per_sequence),
@@ -96,7 +103,7 @@ class JoinedArrays(ArraySource):
 
     def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
         for part in self._parts:
-            if columns := {name: out[name] for name in part.names if name in out}:
+            if columns := part.among(out):
                 with part.reading(entry, catalog.fields):
                     part.source.read(part.catalog(catalog), entry, rows, columns)
                 out |= columns
@@ -107,7 +114,7 @@ class JoinedArrays(ArraySource):
         sample: Sample = {}
         whole = []
         for part in self._parts:
-            own = {name: boxes[name] for name in part.names if name in boxes}
+            own = part.among(boxes)
             with part.reading(entry, catalog.fields):
                 found = part.source.read_part(part.catalog(catalog), entry, row, own) if own else None
             sample |= found or {}

@@ -58,8 +58,9 @@ def media_source(kind: Any, reader: Reader, listing: Listing) -> MediaSource:
         )
         for name, spec in specs.items()
     }
-    is_plain = list(specs) == ["data"] and not specs["data"].dtype
-    return sources["data"] if is_plain else JoinedMedia(reader, listing, specs, sources)
+    if list(specs) == ["data"] and not (specs["data"].dtype or specs["data"].kind):
+        return kind(reader, listing)
+    return JoinedMedia(reader, listing, specs, sources)
 
 
 class JoinedMedia(MediaSource):
