@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from hpcreader.catalog.findings import in_list_order, raise_faults
 from hpcreader.catalog.leaks import refuse_leaky_split
 from hpcreader.catalog.lists import number_classes_together, read_labels, read_listing, read_values
+from hpcreader.catalog.merging import in_list_order, raise_faults
 from hpcreader.catalog.shards import with_shards
 from hpcreader.comm import Cluster
 from hpcreader.comm.shared_work import Progress, work_together

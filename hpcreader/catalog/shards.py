@@ -3,8 +3,8 @@
 from dataclasses import replace
 from functools import partial
 
-from hpcreader.catalog.findings import in_list_order, raise_faults
 from hpcreader.catalog.lists.labels import gives_labels
+from hpcreader.catalog.merging import in_list_order, raise_faults
 from hpcreader.comm import Cluster
 from hpcreader.comm.shared_work import Progress, work_together
 from hpcreader.config.model import Reader

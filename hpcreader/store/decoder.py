@@ -125,9 +125,8 @@ class Decoder:
         boxes = boxes_read(
             {name: np.stack([views[SHAPE.format(name)].array(row) for views, row in records]) for name in self._pixels}
         )
-        return held, dict(
-            enumerate(reduce(np.maximum, (boxes[name][1, -2] for name in images)).tolist())
-        ) if boxes else {}
+        rows = [boxes[name][1, -2] for name in images if name in boxes]
+        return held, dict(enumerate(reduce(np.maximum, rows).tolist())) if len(rows) == len(images) else {}
 
 
 def plans_of(samples: Sequence[Sample]) -> dict[str, ColumnPlan]:
