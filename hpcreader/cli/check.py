@@ -21,9 +21,8 @@ from hpcreader.exchange.role_supply import RoleSupply
 from hpcreader.feed.user_steps import bound_alone
 from hpcreader.job.agreement import agreed_config
 from hpcreader.job.rank import Rank
-from hpcreader.job.roles import check_steps, checked_costs, make_order, make_steps, role_names, tiles_of
-from hpcreader.job.stores import OpenReader, open_reader, refuse_leaks
-from hpcreader.store.one_field import read_numbers
+from hpcreader.job.roles import check_steps, make_order, make_steps, role_names, tiles_of
+from hpcreader.job.stores import Indexed, OpenReader, index_reader, open_reader, refuse_leaks, with_common_classes
 from hpcreader.store.preload import filler_for, preload
 from hpcreader.store.store import Store
 from hpcreader.transforms.pipeline import pipelines_of
@@ -48,7 +47,8 @@ def main(args: argparse.Namespace) -> None:
     if args.nodes and ranks < nodes:
         cluster.raise_any(ConfigError(f"--ranks {ranks} would leave some of the {nodes} nodes with no rank"))
     faults: dict[str, None] = {}  # in order, each once
-    lines, readers = [], []
+    lines: list[str] = []
+    readers: list[OpenReader] = []
 
     @contextmanager
     def noting() -> Iterator[None]:
@@ -57,35 +57,38 @@ def main(args: argparse.Namespace) -> None:
         except ReaderError as error:
             faults.update(dict.fromkeys(str(error).splitlines()))
 
+    def check_reader(indexed: Indexed) -> None:
+        readers.append(opened := open_reader(indexed, config.seed, rank))
+        for store in opened.stores:
+            skipped, errors = _examine(store, args.deep, rank.meter)
+            lines.extend(f"would skip {error}" for error in skipped)
+            faults.update(dict.fromkeys(map(str, errors)))
+        costs = opened.costs(rank.meter, preloaded=False)
+        for role in role_names(indexed.reader):
+            order = make_order(config, opened.mixture, role, opened.shares)
+            supply = cluster.agree(partial(RoleSupply, opened.mixture, opened.held, order, rank.meter))
+            with noting():
+                steps = make_steps(config, indexed.reader, order, ranks, costs)
+                lines.extend(describe_role(supply, opened.shares, steps, ranks, opened.excluded))
+                check_steps(role, steps)
+            with noting():
+                cluster.from_first(partial(_try_transforms, supply, opened.holes()))
+            if (tiles := tiles_of(config, indexed.reader)) != [None]:
+                cluster.agree(partial(RoleSupply, opened.mixture, opened.held, order, rank.meter, 0, tiles))
+
     with ExitStack() as stack:
-        rank = Rank.start(cluster, config, stack)
+        rank, found = Rank.start(cluster, config, stack), []
         for reader in config.reader:
             for part in reader.parts:
                 with noting():
                     pipelines_of(part, role_names(part))
             with noting():
-                readers.append(opened := open_reader(reader, config.seed, rank, all_faults=True))
-                for store in opened.stores:
-                    allowed = store.files.max_bad_samples
-                    _examine(store, args.deep, rank.meter)
-                    errors = store.files.damaged()
-                    damaged = [error for error in errors if isinstance(error, DamagedSample)]
-                    if len(damaged) <= allowed:
-                        lines += [f"would skip {error}" for error in damaged]
-                        errors = [error for error in errors if not isinstance(error, DamagedSample)]
-                    faults.update(dict.fromkeys(map(str, errors)))
-                costs = _costs(opened, cluster, rank.meter)
-                for role in role_names(reader):
-                    order = make_order(config, opened.mixture, role, opened.shares)
-                    supply = cluster.agree(partial(RoleSupply, opened.mixture, opened.held, order, rank.meter))
-                    with noting():
-                        steps = make_steps(config, reader, order, ranks, costs)
-                        lines += describe_role(supply, opened.shares, steps, ranks, opened.excluded)
-                        check_steps(role, steps)
-                    with noting():
-                        cluster.from_first(partial(_try_transforms, supply, opened.holes()))
-                for tile in tiles_of(config, reader):
-                    cluster.agree(partial(RoleSupply, opened.mixture, opened.held, order, rank.meter, tile))
+                found.append(index_reader(reader, rank, all_faults=True))
+        with noting():
+            found = with_common_classes(found)
+        for indexed in found:
+            with noting():
+                check_reader(indexed)
         with noting():
             refuse_leaks(readers, rank)
 
@@ -99,8 +102,9 @@ def main(args: argparse.Namespace) -> None:
     cluster.raise_any(ReaderError("\n".join([f"{counted(len(faults), 'fault')}:", *faults])) if faults else None)
 
 
-def _examine(store: Store, deep: bool, meter: Meter) -> None:
-    """Read a few samples for their sizes, or all of them, holding none and noting every fault."""
+def _examine(store: Store, deep: bool, meter: Meter) -> tuple[list[ReaderError], list[ReaderError]]:
+    """Read a few samples for their sizes, or all of them, holding none. Return what a job would skip, and the faults."""
+    allowed = store.files.max_bad_samples
     store.files.forgiven, store.files.max_bad_samples = (DataError,), sys.maxsize
     if deep:
         preload([store], DataStore(max_mem=0, hold="encoded"), meter)  # type: ignore[arg-type]
@@ -111,15 +115,11 @@ def _examine(store: Store, deep: bool, meter: Meter) -> None:
         store.files.share_faults(store.cluster)
     store.files.forgiven = ()
     store.close()
-
-
-def _costs(opened: OpenReader, cluster: Cluster, meter: Meter) -> np.ndarray | None:
-    if not (budget := opened.mixture.reader.batch_budget):
-        return None
-    lengths = [
-        read_numbers(each.corpus, budget.field, cluster, meter, each.main.source, lengths=True) for each in opened.held
-    ]
-    return cluster.from_first(partial(checked_costs, opened.mixture, lengths, opened.excluded))
+    errors = store.files.damaged()
+    damaged: list[ReaderError] = [error for error in errors if isinstance(error, DamagedSample)]
+    return (
+        (damaged, [e for e in errors if not isinstance(e, DamagedSample)]) if len(damaged) <= allowed else ([], errors)
+    )
 
 
 def _try_transforms(supply: RoleSupply, holes: np.ndarray) -> None:

@@ -214,6 +214,7 @@ class DataStore(Section):
     spill_dir: str | None = None  # its variables expand on each node
     hold: Literal["auto", "encoded", "decoded"] = "auto"
     copies: Literal[1, "node"] = 1
+    preload: Literal["whole", "background"] = "whole"
 
     @field_validator("max_mem", mode="before")
     @classmethod

@@ -54,6 +54,12 @@ class Data:
         close_at_exit(config.stall_timeout)
 
     @property
+    def classes(self) -> dict[str, list[str]]:
+        """For each field of `kind: class`, the words that its numbers stand for."""
+        mixtures = (feed.prefetcher.fetcher.supply.mixture for feed in self._feeds.values())
+        return {n: list(words) for each in mixtures for c in each.corpora for n, words in c.catalog.classes.items()}
+
+    @property
     def roles(self) -> list[str]:
         return list(self._roles)
 

@@ -47,7 +47,8 @@ def check_roles(config: Config, readers: Sequence[OpenReader], ranks: int) -> No
 
 def ready_roles(config: Config, opened: OpenReader, held: Held, rank: Rank) -> Iterator[ReadyRole]:
     """Collective."""
-    cluster, mixture, holes, costs = rank.cluster, opened.mixture, opened.holes(), opened.costs()
+    cluster, mixture, holes = rank.cluster, opened.mixture, opened.holes()
+    costs = opened.costs(rank.meter, preloaded=config.data_store.preload != "background")
     tiles, (replica, place) = tiles_of(config, mixture.reader), divmod(cluster.rank, config.ranks_per_replica)
     for role in role_names(mixture.reader):
         order, meter = make_order(config, mixture, role, opened.shares), Meter(rank.watchdog.running)

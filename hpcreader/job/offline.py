@@ -2,14 +2,14 @@
 
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from hpcreader.catalog.exclusion import excluded_ids
 from hpcreader.catalog.indexing import index, with_labels
-from hpcreader.catalog.lists import fingerprint, read_listing
+from hpcreader.catalog.lists import fingerprint, number_classes_together, read_listing
 from hpcreader.catalog.mixture import Corpus, Mixture
 from hpcreader.catalog.sample_map import as_held
 from hpcreader.catalog.selection import Selection
@@ -72,7 +72,7 @@ def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, r
     reader = reader_of(config, role)
     if reader.batch_size_per_rank and ranks is None:
         raise ConfigError("the config sets batch_size_per_rank, so its steps depend on the ranks: say how many")
-    mixture = _mixture(reader, [_listed_catalog(as_held(part)) for part in reader.parts])
+    mixture = _mixture(config, reader, lambda part, _: _listed_catalog(as_held(part)))
     excluded = excluded_ids(mixture)
     return _role(config, mixture, role, config.ranks_per_replica if ranks is None else ranks, excluded)
 
@@ -80,11 +80,11 @@ def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, r
 def _recorded_role(record: records.Record, overrides: Overrides | None, role: str, ranks: int | None) -> OfflineRole:
     config = load_config(_recorded_config(record), overrides)
     reader = reader_of(config, role)
-    first = sum(len(each.parts) for each in config.reader[: config.reader.index(reader)])
-    lists = [record["readers"][first + k] for k in range(len(reader.parts))]
-    mixture = _mixture(
-        reader, [_recorded_catalog(as_held(part), each) for part, each in zip(reader.parts, lists, strict=True)]
-    )
+    mixture = _mixture(config, reader, lambda part, k: _recorded_catalog(as_held(part), record["readers"][k]))
+    lists = [record["readers"][k] for k, (owner, _) in enumerate(_parts(config)) if owner is reader]
+    for corpus, described in zip(mixture.corpora, lists, strict=True):
+        if fingerprint(corpus.catalog) != described["fingerprint"]:
+            raise records.changed(corpus.catalog.listing, "its names, their order or their labels differ")
     excluded = np.concatenate(
         [np.array(each.get("excluded", ()), np.int64) + mixture.firsts[k] for k, each in enumerate(lists)]
     )
@@ -98,8 +98,24 @@ def _recorded_role(record: records.Record, overrides: Overrides | None, role: st
     return replace(offline, holes=holes, contents=[str(each.get("content", "")) for each in lists])
 
 
-def _mixture(reader: Reader, catalogs: list[Catalog]) -> Mixture:
-    return Mixture(reader, [Corpus(*pair, Selection.of(*pair)) for pair in zip(reader.parts, catalogs, strict=True)])
+def _parts(config: Config) -> list[tuple[Reader, Reader]]:
+    return [(reader, part) for reader in config.reader for part in reader.parts]
+
+
+def _mixture(config: Config, reader: Reader, catalog_of: Callable[[Reader, int], Catalog]) -> Mixture:
+    """Classes are numbered over all the lists that have any, so those of other readers may have to be read too."""
+    needed = [
+        (owner, part, catalog_of(part, k))
+        for k, (owner, part) in enumerate(_parts(config))
+        if owner is reader or (_has_classes(reader) and _has_classes(part))
+    ]
+    catalogs = number_classes_together([part for _, part, _ in needed], [catalog for *_, catalog in needed])
+    own = [(part, catalog) for (owner, part, _), catalog in zip(needed, catalogs, strict=True) if owner is reader]
+    return Mixture(reader, [Corpus(*pair, Selection.of(*pair)) for pair in own])
+
+
+def _has_classes(reader: Reader) -> bool:
+    return any(spec.kind == "class" for part in reader.parts for spec in (part.fields or {}).values())
 
 
 def _role(config: Config, mixture: Mixture, role: str, ranks: int, excluded: np.ndarray) -> OfflineRole:
@@ -137,7 +153,4 @@ def _recorded_config(record: records.Record) -> records.Record:
 def _recorded_catalog(reader: Reader, described: records.Record) -> Catalog:
     if not format_of(reader.name).grammar:
         raise ConfigError("this is the record of an hpcreader.cache job, whose samples only its script can make")
-    catalog = with_labels(reader, records.catalog_of(described, reader), Meter())
-    if fingerprint(catalog) != described["fingerprint"]:
-        raise records.changed(catalog.listing, "its names, their order or their labels differ")
-    return catalog
+    return with_labels(reader, records.catalog_of(described, reader), Meter())

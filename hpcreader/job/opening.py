@@ -16,7 +16,7 @@ from hpcreader.job.data import Data
 from hpcreader.job.feeding import check_roles, choose_exchange, ready_roles, start_feed
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import replicas
-from hpcreader.job.stores import OpenList, open_reader, refuse_leaks
+from hpcreader.job.stores import OpenList, index_reader, open_reader, refuse_leaks, with_common_classes
 from hpcreader.store.preload import preload
 from hpcreader.watchdog.attendance import join_for_opening
 
@@ -49,7 +49,10 @@ def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrid
         rank = Rank.start(cluster, config, watching)
         reading.callback(rank.workers.close)
 
-        readers = [open_reader(reader, config.seed, rank, lists) for reader in config.reader]
+        indexed = [index_reader(reader, rank, lists) for reader in config.reader]
+        readers = [
+            open_reader(each, config.seed, rank) for each in cluster.agree(partial(with_common_classes, indexed))
+        ]
         for reader in readers:
             reading.callback(reader.close)
         refuse_leaks(readers, rank)
@@ -58,7 +61,7 @@ def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrid
         budget = preload([store for reader in readers for store in reader.stores], config.data_store, rank.meter)
         held = [reader.settle(budget, rank.meter) for reader in readers]
         roles = [role for pair in zip(readers, held, strict=True) for role in ready_roles(config, *pair, rank)]
-        record = cluster.agree(partial(run_record.publish, config, cluster, readers, held))
+        record = cluster.agree(partial(run_record.publish, config, cluster, readers, held, rank.meter))
 
         deliveries = choose_deliveries([(r.supply, r.user_steps.pipeline) for r in roles], device, cluster, reading)
         exchange = choose_exchange(config, roles, rank)

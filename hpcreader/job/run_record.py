@@ -20,6 +20,7 @@ from hpcreader.core.errors import ConfigError, StateError
 from hpcreader.core.fields import Field
 from hpcreader.core.listing import Listing
 from hpcreader.core.log import log
+from hpcreader.core.meter import Meter
 from hpcreader.core.strings import Strings
 from hpcreader.order import ORDER_VERSIONS
 
@@ -36,7 +37,7 @@ Record = dict[str, Any]
 
 
 def publish(
-    config: Config, cluster: "Cluster", readers: Sequence["OpenReader"], held: Sequence["Held"]
+    config: Config, cluster: "Cluster", readers: Sequence["OpenReader"], held: Sequence["Held"], meter: Meter
 ) -> Record | None:
     """On rank 0: make the record, log it, and save it if the config asks."""
     if cluster.rank:
@@ -51,7 +52,8 @@ def publish(
     }
     text = json.dumps(record, separators=(",", ":"))
     if config.run_record:
-        _save(config.run_record, text)
+        with meter.stage("record", lambda: f"saving {config.run_record}"):
+            _save(config.run_record, text)
     too_long = f"too long to log, {f'saved as {config.run_record}' if config.run_record else 'so set run_record'}"
     log.info(f"run record: {text if len(text) <= LONGEST_LOGGED else too_long}")
     return record

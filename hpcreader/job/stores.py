@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from hpcreader.catalog.exclusion import excluded_ids
 from hpcreader.catalog.indexing import index, open_list
 from hpcreader.catalog.leaks import refuse_shared_samples
+from hpcreader.catalog.lists import number_classes_together
 from hpcreader.catalog.mixture import Corpus, Mixture
 from hpcreader.catalog.sample_map import as_held
 from hpcreader.catalog.selection import Selection
@@ -26,7 +28,7 @@ from hpcreader.job.roles import check_budget, checked_costs
 from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.content import content_of
 from hpcreader.store.corpus_store import CorpusStore
-from hpcreader.store.one_field import by_itself, find_shares, held_lengths
+from hpcreader.store.one_field import by_itself, find_shares, held_lengths, read_numbers
 from hpcreader.store.store import Store
 from hpcreader.store.summary import summarise
 
@@ -56,12 +58,18 @@ class OpenReader:
         """The ids, ascending, of the samples that are damaged or excluded."""
         return self.mixture.holes(self.excluded, (each.main.files.skipped for each in self.held))
 
-    def costs(self) -> np.ndarray | None:
-        """Of each sample, for a `batch_budget`. It is collective, and follows the preload."""
+    def costs(self, meter: Meter, preloaded: bool) -> np.ndarray | None:
+        """Of each sample, for a `batch_budget`. Collective."""
         if not (budget := self.mixture.reader.batch_budget):
             return None
-        lengths = [held_lengths(each.main, budget.field) for each in self.held]
-        return self.held[0].main.cluster.from_first(partial(checked_costs, self.mixture, lengths, self.excluded))
+        cluster = self.held[0].main.cluster
+        lengths = [
+            held_lengths(each.main, budget.field)
+            if preloaded
+            else read_numbers(each.corpus, budget.field, cluster, meter, each.main.source, lengths=True)
+            for each in self.held
+        ]
+        return cluster.from_first(partial(checked_costs, self.mixture, lengths, self.excluded))
 
     def settle(self, budget: MemoryBudget, meter: Meter) -> Held:
         """After the preload. Collective."""
@@ -78,16 +86,35 @@ class OpenReader:
             each.close()
 
 
-def open_reader(
-    reader: Reader, seed: int, rank: Rank, lists: OpenList = open_list, all_faults: bool = False
-) -> OpenReader:
-    """Parse each list, index its files, join the labels and select. Collective."""
-    cluster, held = rank.cluster, []
-    for part in reader.parts:
-        listing, source = lists(as_held(part), cluster, rank.meter)
-        catalog = index(source.reader, listing, source, cluster, rank.meter, all_faults)
-        corpus = Corpus(part, catalog, cluster.from_first(partial(Selection.of, part, catalog)))
-        held.append(hold(corpus, source, rank))
+class Indexed(NamedTuple):
+    """A reader, with a source and a catalog for each of its lists."""
+
+    reader: Reader
+    sources: list[ArraySource | MediaSource]
+    catalogs: list[Catalog]
+
+
+def index_reader(reader: Reader, rank: Rank, lists: OpenList = open_list, all_faults: bool = False) -> Indexed:
+    """Parse each list, index its files and join the labels. Collective."""
+    indexed = Indexed(reader, [], [])
+    for part in map(as_held, reader.parts):
+        listing, source = lists(part, rank.cluster, rank.meter)
+        indexed.sources.append(source)
+        indexed.catalogs.append(index(part, listing, source, rank.cluster, rank.meter, all_faults))
+    return indexed
+
+
+def with_common_classes(readers: Sequence[Indexed]) -> list[Indexed]:
+    parts, catalogs = [p for each in readers for p in each.reader.parts], [c for each in readers for c in each.catalogs]
+    numbered = iter(number_classes_together(parts, catalogs))
+    return [each._replace(catalogs=list(islice(numbered, len(each.catalogs)))) for each in readers]
+
+
+def open_reader(indexed: Indexed, seed: int, rank: Rank) -> OpenReader:
+    """Select, and make the empty stores. Collective."""
+    cluster, reader, held = rank.cluster, indexed.reader, []
+    for part, source, catalog in zip(reader.parts, indexed.sources, indexed.catalogs, strict=True):
+        held.append(hold(Corpus(part, catalog, cluster.from_first(partial(Selection.of, part, catalog))), source, rank))
     mixture = Mixture(reader, [each.corpus for each in held])
     cluster.agree(partial(check_budget, mixture))
     excluded = cluster.from_first(partial(excluded_ids, mixture)) if reader.exclude else np.empty(0, np.int64)
@@ -102,7 +129,7 @@ def open_reader(
 def hold(corpus: Corpus, source: ArraySource | MediaSource, rank: Rank) -> CorpusStore:
     """Collective."""
     cluster, specs = rank.cluster, corpus.reader.fields or {}
-    trajectories = _trajectories(source.reader, corpus.catalog, rank) if corpus.catalog.per_sequence else None
+    trajectories = _trajectories(as_held(corpus.reader), corpus.catalog, rank) if corpus.catalog.per_sequence else None
     files = {name: spec for name, spec in specs.items() if spec.file}
     statics = (
         cluster.from_first(lambda: {n: read_array(spec.file or "", spec, n) for n, spec in files.items()})

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hpcreader.catalog.mixture import Corpus
-from hpcreader.catalog.sample_map import Strand, TrajectoryStrand, sample_fields, strands_of
+from hpcreader.catalog.sample_map import Strand, TrajectoryStrand, as_held, sample_fields, strands_of
 from hpcreader.comm import Cluster
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.fields import Field, Fields
@@ -31,7 +31,7 @@ class CorpusStore:
     ) -> None:
         self.corpus, self.trajectories, self.statics = corpus, trajectories, statics
         self.pipelines = pipelines_of(corpus.reader, corpus.selection.roles)
-        self.main = Store(source.reader, corpus.catalog, corpus.selection, source, cluster, workers)
+        self.main = Store(as_held(corpus.reader), corpus.catalog, corpus.selection, source, cluster, workers)
         self.main.expect(lambda: {role: self.bind(role) for role in self.pipelines})
         masks = {name for bound in self.main.bound.values() for name in bound.foreground_draws.values()}
         if masks and len(list(self.strands())) + len(statics) + (corpus.reader.sample == "window") > 1:

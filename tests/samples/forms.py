@@ -1,6 +1,7 @@
 """A reader for each thing that a sample can be, over made data, beside the answer that plain NumPy gives."""
 
-from typing import Callable, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -90,7 +91,11 @@ def molecules(count=41, seed=2):
     rng = np.random.default_rng(seed)
     sizes = rng.integers(1, 12, count)
     return [
-        {"pos": rng.random((n, 3), np.float32), "edges": rng.integers(0, n, (rng.integers(0, 20), 2)), "y": rng.random()}
+        {
+            "pos": rng.random((n, 3), np.float32),
+            "edges": rng.integers(0, n, (rng.integers(0, 20), 2)),
+            "y": rng.random(),
+        }
         for n in sizes
     ]
 
@@ -114,7 +119,9 @@ def samples_in(batch):
 
 
 def plain(batch):
-    return [(i, {n: (a.dtype.name, a.shape, a.tobytes()) for n, a in arrays.items()}) for i, arrays in samples_in(batch)]
+    return [
+        (i, {n: (a.dtype.name, a.shape, a.tobytes()) for n, a in arrays.items()}) for i, arrays in samples_in(batch)
+    ]
 
 
 FORMS = {form.__name__: form for form in (windows, rollouts, tokens, graphs)}

@@ -12,7 +12,7 @@ from hpcreader.core.strings import Strings
 
 
 def fingerprint(catalog: Catalog) -> str:
-    """32 hex digits that stand for the samples' names, order and labels, wherever the data now lies.
+    """32 hex digits that stand for the samples' names, order, labels and columns, wherever the data now lies.
 
     Resume states hold it, so it must never change: docs/sample-lists.md specifies every byte.
     """
@@ -28,8 +28,9 @@ def fingerprint(catalog: Catalog) -> str:
 
     entries, frames = catalog.listing.entries, catalog.listing.first_frames
     counts = None if catalog.starts is None else np.diff(catalog.starts)
-    if counts is not None and not counts.all():
-        entries, counts = take(entries, np.flatnonzero(counts)), counts[counts > 0]
+    filled = None if counts is None or counts.all() else np.flatnonzero(counts)
+    if counts is not None and filled is not None:
+        entries, counts = take(entries, filled), counts[filled]
     add_strings(b"E", _below_common_folder(entries))
     if counts is not None:
         add(b"C", counts)
@@ -39,6 +40,14 @@ def fingerprint(catalog: Catalog) -> str:
         add(b"F", frames)
     if catalog.labels is not None:
         add(b"L", catalog.labels)
+    for _, files in sorted(catalog.listing.columns.files.items()) if catalog.listing.columns else ():
+        add_strings(b"P", _below_common_folder(files if filled is None else take(files, filled)))
+    for name, values in sorted(catalog.values.items()):
+        add_strings(b"N", Strings.of([name, values.dtype.name]))
+        add(b"V", np.array(values.shape))
+        digest.update(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).data)
+    for name, words in sorted(catalog.classes.items()):
+        add_strings(b"W", Strings.of([name, *words]))
     release_scratch()
     return digest.hexdigest()
 
