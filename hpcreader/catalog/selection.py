@@ -56,8 +56,8 @@ class Selection:
         ids = ids if self.record_of is None else self.record_of[ids]
         return ids if self.records is None else self.records.searchsorted(ids)
 
-    def record_ids(self, slots: range) -> np.ndarray:
-        places = np.arange(slots.start, slots.stop)
+    def record_ids(self, slots: range | np.ndarray) -> np.ndarray:
+        places = np.arange(slots.start, slots.stop) if isinstance(slots, range) else slots
         return places if self.records is None else self.records[places]
 
     def witnesses(self) -> np.ndarray:

@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+import hpcreader
 from hpcreader.core.errors import ReaderError
 from hpcreader.core.log import log
 
@@ -17,6 +18,7 @@ COMMANDS = {
     "order": ("order", "print which sample stands where in an epoch, as TSV"),
     "replay": ("replay", "write one step's batch as .npz or as a .png sheet"),
     "check": ("check", "list all faults of config, lists and labels, and the memory plan"),
+    "stats": ("stats", "work out each channel's mean and deviation, for normalize"),
     "list": ("lists", "make, split or write a sample list"),
     "convert": ("convert", "print the YAML for an LBANN prototext or a Caffe net"),
     "doctor": ("doctor", "show the MPI library, ranks, nodes, cores, GPUs, memory and optional parts"),
@@ -30,6 +32,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(sys.stdout, io.TextIOWrapper):  # names come out as the bytes that they are, in any locale
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     parser = argparse.ArgumentParser(prog="hpcreader", description="A distributed sample-list data reader.")
+    if "--version" in argv[:1]:  # finding it out is slow
+        print(f"hpcreader {hpcreader.__version__}")
+        return 0
+    parser.add_argument("--version", action="store_true", help="print the version")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, (module_name, summary) in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

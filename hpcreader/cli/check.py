@@ -103,7 +103,7 @@ def main(args: argparse.Namespace) -> None:
 
 
 def _examine(store: Store, deep: bool, meter: Meter) -> tuple[list[ReaderError], list[ReaderError]]:
-    """Read a few samples for their sizes, or all of them, holding none. Return what a job would skip, and the faults."""
+    """Read a few samples for their sizes, or all of them, holding none. Give what a job would skip, and the faults."""
     allowed = store.files.max_bad_samples
     store.files.forgiven, store.files.max_bad_samples = (DataError,), sys.maxsize
     if deep:

@@ -2,13 +2,12 @@
 
 import argparse
 import os
-import zipfile
 from pathlib import Path
 
 import numpy as np
 
 from hpcreader.catalog.lists.packed import ends_with
-from hpcreader.cli import arguments
+from hpcreader.cli import arguments, files
 from hpcreader.core.columns import Ragged
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.listing import Listing
@@ -72,8 +71,4 @@ def _write_arrays(path: Path, replayed: Replayed) -> None:
         if isinstance(column, Joined):
             arrays[f"offsets/{name}"], column = column.starts, column.rows
         arrays |= {f"{name}/{k}": x for k, x in enumerate(column)} if isinstance(column, Ragged) else {name: column}
-    # Not numpy.savez, whose own parameters would swallow a field named "file".
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array, allow_pickle=False)
+    files.write_arrays(path, arrays)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hpcreader.config import keys
@@ -106,7 +106,21 @@ def _build(written: Tree, trainer: int | None, faults: Faults) -> Config:
         if key in tree:
             with faults.catching(key_in(tree, key)):
                 tree[key] = resolve(tree.pop(key))
-    return validate(Config, top | {"reader": readers, "data_store": validate(DataStore, store, faults)}, faults)
+    settings = validate(DataStore, store, faults)
+    for fault in _background_faults(settings, readers):
+        faults.add(key_in(store, "preload"), f'"preload: background" cannot go with {fault}: remove one of them')
+    return validate(Config, top | {"reader": readers, "data_store": settings}, faults)
+
+
+def _background_faults(settings: DataStore, readers: list[Reader]) -> Iterator[str]:
+    if settings.preload != "background":
+        return
+    if settings.copies == "node":
+        yield '"copies: node", which copies the store once it is full'
+    if any(part.max_bad_samples for reader in readers for part in reader.parts):
+        yield '"max_bad_samples", since the holes in the first batch depend on every file ("exclude" does not)'
+    if any(reader.name == "dataset" for reader in readers):
+        yield "hpcreader.cache, which must see that no item draws from the generators that training uses"
 
 
 def _check_roles(readers: list[Reader], faults: Faults) -> None:

@@ -145,7 +145,9 @@ class SpanSupply(Supply):
             len(self.strand.offsets),
             self.store.selection.slots(self.records(items)),
         )
-        places = layout.places(slots + length - 1) if layout and own else np.zeros(len(items))
+        places = (
+            layout.places(slots + length - 1) if layout and own and not self.store.filling else np.zeros(len(items))
+        )
         ready = np.ones(len(items), bool) if places is None else places == MEMORY
         if layout and ready.any():
             slots, ready_rows = chosen(slots, rows, ready)

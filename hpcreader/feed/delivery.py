@@ -1,5 +1,6 @@
 """From the parts of a fetch to its batches' tensors, on the CPU."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ class Delivery:
     device = torch.device("cpu")
     path = "cpu"  # for `stats()`
     stage = ""  # what its time counts as, if not as the making of the samples
+    successor: Callable[[], "Delivery | None"] | None = None  # asked before each fetch, until it gives a better one
 
     def __init__(self, pipeline: BoundPipeline, workers: Workers) -> None:
         self.fields, self.coefficients, self.workers = pipeline.fields, pipeline.coefficients, workers

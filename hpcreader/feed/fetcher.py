@@ -22,6 +22,7 @@ LocalParts = list[tuple[Supply, Iterator[Part | None]]]
 
 class Underway(NamedTuple):
     fetch: Fetch
+    delivery: Delivery
     made: Future
     requests: list[Future]  # that may be cancelled
 
@@ -42,6 +43,9 @@ class Fetcher:
 
     def start(self, fetch: Fetch, together: bool) -> Underway:
         """`together` says that every rank is starting the same fetch."""
+        if self.delivery.successor and (better := self.delivery.successor()):
+            self._worker.submit(self.delivery.close)
+            self.delivery = better
         asks, lock_step = together or self.exchange.serves_any, together and self.exchange.lock_step
         wanted: dict[Supply, dict] = {supply: {} for supply in self._remote if lock_step}
         mine = []
@@ -61,34 +65,35 @@ class Fetcher:
         ]
         with self._meter.stage("plan"):
             local = [(supply, _begun(buffer, supply, fetch.epoch, items, rows, asks)) for supply, items, rows in mine]
-        return Underway(
-            fetch, self._worker.submit(self._make, fetch, buffer, local, requests), [] if lock_step else requests
-        )
+        made = self._worker.submit(self._make, fetch, self.delivery, buffer, local, requests)
+        return Underway(fetch, self.delivery, made, [] if lock_step else requests)
 
-    def hand_over(self, made: Any) -> Delivered:
-        columns = self.delivery.hand_over(made)
+    def hand_over(self, underway: Underway) -> Delivered:
+        columns = underway.delivery.hand_over(underway.made.result())
         return joined(columns, self.delivery.fields) if self._has_graphs else columns
 
     def close(self) -> None:
         self._worker.close()
         self.delivery.close()
 
-    def _make(self, fetch: Fetch, buffer: BatchBuffer, local: LocalParts, requests: list[Future]) -> Any:
+    def _make(
+        self, fetch: Fetch, delivery: Delivery, buffer: BatchBuffer, local: LocalParts, requests: list[Future]
+    ) -> Any:
         for supply, parts in local:
             supply.fill(buffer, parts)
         for request in requests:
             for part in request.result():
                 buffer.add(part)
         if self._has_user_steps:
-            sent, buffer = buffer, self.delivery.buffer(len(fetch.keys))
+            sent, buffer = buffer, delivery.buffer(len(fetch.keys))
             if len(fetch.keys):
                 buffer.add(self.user_steps.run(fetch.epoch, fetch.keys, sent))
-        with self._meter.stage(self.delivery.stage or self.supply.supplies[0].stage):
+        with self._meter.stage(delivery.stage or self.supply.supplies[0].stage):
             if self._has_graphs:
                 firsts = np.array([step[0] for step in fetch.steps])
                 with self.supply.explaining(fetch.keys):
-                    shift_indices(buffer.finish(self.supply.workers), self.delivery.fields, firsts)
-            return self.delivery.finish(buffer)
+                    shift_indices(buffer.finish(self.supply.workers), delivery.fields, firsts)
+            return delivery.finish(buffer)
 
 
 def _begun(

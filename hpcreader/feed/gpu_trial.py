@@ -32,31 +32,70 @@ def choose_deliveries(
     roles: Sequence[tuple[RoleSupply, BoundPipeline]], device: torch.device, cluster: Cluster, resources: ExitStack
 ) -> list[Delivery]:
     """One for each role. Collective. Registered memory is given back when `resources` closes."""
-    deliveries: dict[int, Delivery] = {}
-    registered: dict[int, int] = {}  # the size of each block
-    fault = None
-    with ExitStack() as undo:
-        try:
-            for number, (supply, pipeline) in enumerate(roles):
-                on_cpu = pipeline.has_user_steps or any(field.concat for field in pipeline.fields.values())
-                if cuda.is_nvidia(device) and not on_cpu and (parts := _samples(supply)):
-                    deliveries[number] = tried_in_place(pipeline, parts, supply.workers, device, registered, undo)
-            resources.push(undo.pop_all())
-        except Exception as error:  # a driver, a compiler or a C compiler that nobody here has met
-            deliveries, registered, fault = {}, {}, f"rank {cluster.rank}: {describe(error)}"
-    faults, size = [each for each in cluster.gather(fault) if each], sum(registered.values())
-    if cluster.rank == 0 and faults:
-        log.warning(
-            f"{len(faults)} of {cluster.size} ranks cannot let their GPU read the store ({faults[0]}). "
-            "Their CPUs make the same batches instead, which cross in a pinned copy"
-        )
-    elif cluster.rank == 0 and size:
-        log.info(
-            f"the GPU reads {size_text(size)} of the store in place, "
-            f"which takes {size_text(size / PAGE_TABLES)} of its own memory"
-        )
     kind = Delivery if device.type == "cpu" else partial(PinnedDelivery, device=device)
-    return [deliveries.get(k) or kind(pipeline, supply.workers) for k, (supply, pipeline) in enumerate(roles)]
+    trial = Trial(roles, device, resources)
+    if any(each.main.filling for supply, _ in roles for each in supply.held):
+        deliveries = [kind(pipeline, supply.workers) for supply, pipeline in roles]
+        for number, delivery in enumerate(deliveries) if cuda.is_nvidia(device) else ():
+            delivery.successor = partial(trial.later, number, cluster.rank)
+    else:
+        trial.run()
+        deliveries = [
+            trial.passed.get(k) or kind(pipeline, supply.workers) for k, (supply, pipeline) in enumerate(roles)
+        ]
+    faults = [f"rank {rank}: {fault}" for rank, fault in enumerate(cluster.gather(trial.fault)) if fault]
+    if cluster.rank == 0:
+        trial.report(f"{len(faults)} of {cluster.size} ranks", faults)
+    return deliveries
+
+
+class Trial:
+    """Whether this rank's GPU can read the store, for all roles or none."""
+
+    def __init__(
+        self, roles: Sequence[tuple[RoleSupply, BoundPipeline]], device: torch.device, resources: ExitStack
+    ) -> None:
+        self.passed: dict[int, Delivery] = {}
+        self.fault: str | None = None
+        self._roles, self._device, self._ran = roles, device, False
+        self._registered: dict[int, int] = {}  # the size of each block
+        self._undo = resources.enter_context(ExitStack())
+
+    def run(self) -> None:
+        self._ran = True
+        try:
+            for number, (supply, pipeline) in enumerate(self._roles) if cuda.is_nvidia(self._device) else ():
+                on_cpu = pipeline.has_user_steps or any(field.concat for field in pipeline.fields.values())
+                if not on_cpu and (parts := _samples(supply)):
+                    delivery = tried_in_place(
+                        pipeline, parts, supply.workers, self._device, self._registered, self._undo
+                    )
+                    self.passed[number] = delivery
+        except Exception as error:  # a driver, a compiler or a C compiler that nobody here has met
+            self._undo.close()
+            self.passed, self._registered, self.fault = {}, {}, describe(error)
+
+    def later(self, number: int, rank: int) -> Delivery | None:
+        """That role's better delivery, once a preload in the background has ended."""
+        if not self._ran and not any(
+            store.filling for supply, _ in self._roles for each in supply.held for store in each.stores
+        ):
+            self.run()
+            if rank == 0 or self.fault:
+                self.report(f"rank {rank} and perhaps others", [self.fault] if self.fault else [])
+        return self.passed.get(number)
+
+    def report(self, who: str, faults: list[str]) -> None:
+        if faults:
+            log.warning(
+                f"{who} cannot let their GPU read the store ({faults[0]}). "
+                "Their CPUs make the same batches instead, which cross in a pinned copy"
+            )
+        elif size := sum(self._registered.values()):
+            log.info(
+                f"the GPU reads {size_text(size)} of the store in place, "
+                f"which takes {size_text(size / PAGE_TABLES)} of its own memory"
+            )
 
 
 def tried_in_place(

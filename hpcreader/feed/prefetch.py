@@ -22,15 +22,16 @@ class PrefetchDepth:
 
     steps_a_fetch: int
     fetches_ahead: int
+    gradual: bool = False  # the first fetches are small, since their files have yet to be read
 
     @classmethod
-    def of(cls, step_size: int, wide: bool, exchange: Exchange) -> Self:
+    def of(cls, step_size: int, wide: bool, exchange: Exchange, gradual: bool = False) -> Self:
         """A fetch grows with the other nodes, so that a larger job sends no more messages.
 
         It is `wide` where the cache does not matter: planning and waking threads, or launching kernels, cost more then.
         """
         size = FETCH_BYTES * (WIDEST_FETCH if wide else min(max(1, exchange.other_nodes), WIDEST_FETCH))
-        return cls(max(1, size // step_size), (1 if step_size >= HUGE_STEP else 2) * exchange.threaded)
+        return cls(max(1, size // step_size), (1 if step_size >= HUGE_STEP else 2) * exchange.threaded, gradual)
 
 
 class Prefetcher:
@@ -57,7 +58,7 @@ class Prefetcher:
                 start = pass_start  # which is under way already
         if self._expected != (epoch, start):
             self.stop()
-            self._upcoming = self.planner.fetches(epoch, start, self._depth.steps_a_fetch)
+            self._upcoming = self.planner.fetches(epoch, start, self._depth.steps_a_fetch, self._depth.gradual)
         self._expected = None  # an interrupt below leaves the queue in doubt
         with self._meter.stage("wait"):
             self._top_up(self._queue, self._upcoming, together=True)
@@ -97,4 +98,4 @@ class Prefetcher:
         return len(queue)
 
     def _awaited(self, underway: Underway) -> tuple[Fetch, Delivered]:
-        return underway.fetch, self.fetcher.hand_over(underway.made.result())
+        return underway.fetch, self.fetcher.hand_over(underway)

@@ -35,7 +35,7 @@ class Feed:
     identity: dict[str, Any]  # the fixed part of its resume state
     cursor: Cursor
     advisor: Advisor
-    store: dict[str, Any]  # where this node's records are
+    store: Callable[[], dict[str, Any]]  # where this node's records are
 
 
 @dataclass
@@ -139,7 +139,7 @@ class Role:
         }
 
     def store_stats(self) -> dict[str, Any]:
-        return dict(self._store)
+        return self._store()
 
     def seconds(self) -> dict[str, float]:
         return {"wait": 0.0, **self._meter.seconds}
@@ -191,7 +191,7 @@ class Role:
             self._open_passes -= 1
 
     def __repr__(self) -> str:
-        return describe(self._fetcher, self._steps, self._store)
+        return describe(self._fetcher, self._steps, self._store())
 
     def close(self) -> None:
         """Close the reader that this role belongs to."""

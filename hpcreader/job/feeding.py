@@ -1,8 +1,9 @@
 """From the preloaded data to each role's feed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from hpcreader.catalog.mixture import joined_fingerprint
 from hpcreader.config import Config
@@ -22,7 +23,7 @@ from hpcreader.feed.state import identity
 from hpcreader.feed.user_steps import UserSteps, bound_together
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_steps, make_order, make_steps, role_names, tiles_of
-from hpcreader.job.stores import Held, OpenReader
+from hpcreader.job.stores import Identity, OpenReader
 from hpcreader.order import Planner
 
 
@@ -33,7 +34,8 @@ class ReadyRole:
     supply: RoleSupply
     user_steps: UserSteps
     planner: Planner
-    held: Held
+    identity: dict[str, Any]  # the fixed part of its resume state
+    usage: Callable[[], dict[str, Any]]
 
 
 def check_roles(config: Config, readers: Sequence[OpenReader], ranks: int) -> None:
@@ -45,7 +47,7 @@ def check_roles(config: Config, readers: Sequence[OpenReader], ranks: int) -> No
             check_steps(role, make_steps(config, reader, make_order(config, each.mixture, role, each.shares), ranks))
 
 
-def ready_roles(config: Config, opened: OpenReader, held: Held, rank: Rank) -> Iterator[ReadyRole]:
+def ready_roles(config: Config, opened: OpenReader, known: Identity, rank: Rank) -> Iterator[ReadyRole]:
     """Collective."""
     cluster, mixture, holes = rank.cluster, opened.mixture, opened.holes()
     costs = opened.costs(rank.meter, preloaded=config.data_store.preload != "background")
@@ -57,7 +59,9 @@ def ready_roles(config: Config, opened: OpenReader, held: Held, rank: Rank) -> I
         supply = cluster.agree(
             partial(RoleSupply, mixture, opened.held, order, meter, tiles[place % len(tiles)], tiles)
         )
-        yield ReadyRole(supply, bound_together(supply, holes, cluster), Planner(order, steps, replica, holes), held)
+        user_steps = bound_together(supply, holes, cluster)
+        fixed_state = identity(order, joined_fingerprint(known.fingerprints), " ".join(known.contents))
+        yield ReadyRole(supply, user_steps, Planner(order, steps, replica, holes), fixed_state, opened.usage)
 
 
 def choose_exchange(config: Config, roles: Sequence[ReadyRole], rank: Rank) -> Exchange:
@@ -72,18 +76,23 @@ def choose_exchange(config: Config, roles: Sequence[ReadyRole], rank: Rank) -> E
     return Allgather(supplies, cluster, rank.watchdog)
 
 
-def start_feed(role: ReadyRole, exchange: Exchange, delivery: Delivery, rank: Rank) -> Feed:
+def start_feed(config: Config, role: ReadyRole, exchange: Exchange, delivery: Delivery, rank: Rank) -> Feed:
     """Collective, since all ranks must fetch the same steps at once."""
     supply, pipeline, steps, cluster = role.supply, role.user_steps.pipeline, role.planner.steps, rank.cluster
     sizes, paths = zip(
         *cluster.gather((max(map(supply.size_of, (pipeline.sent, pipeline.fields))), delivery.path)), strict=True
     )
-    wide = "gpu" in paths or (pipeline.owner_steps > 0 and not pipeline.has_user_steps)
-    depth = PrefetchDepth.of((max(sizes) + 8) * -(-steps.batch_size // steps.ranks), wide, exchange)
+    background = config.data_store.preload == "background"
+    wide = (
+        "gpu" in paths
+        or (background and delivery.device.type != "cpu")
+        or (pipeline.owner_steps > 0 and not pipeline.has_user_steps)
+    )
+    depth = PrefetchDepth.of((max(sizes) + 8) * -(-steps.batch_size // steps.ranks), wide, exchange, gradual=background)
     return Feed(
         Prefetcher(Fetcher(supply, exchange, role.user_steps, delivery), role.planner, depth),
-        identity(supply.order, joined_fingerprint(role.held.fingerprints), " ".join(role.held.contents)),
+        role.identity,
         Cursor(steps),
         Advisor(supply.role, supply.meter, rank.workers.count + 1, speaks=cluster.rank == 0),
-        role.held.usage,
+        role.usage,
     )

@@ -16,8 +16,7 @@ from hpcreader.job.data import Data
 from hpcreader.job.feeding import check_roles, choose_exchange, ready_roles, start_feed
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import replicas
-from hpcreader.job.stores import OpenList, index_reader, open_reader, refuse_leaks, with_common_classes
-from hpcreader.store.preload import preload
+from hpcreader.job.stores import OpenList, fill, index_reader, open_reader, refuse_leaks, with_common_classes
 from hpcreader.watchdog.attendance import join_for_opening
 
 if TYPE_CHECKING:
@@ -58,14 +57,17 @@ def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrid
         refuse_leaks(readers, rank)
         cluster.agree(partial(check_roles, config, readers, cluster.size))
 
-        budget = preload([store for reader in readers for store in reader.stores], config.data_store, rank.meter)
-        held = [reader.settle(budget, rank.meter) for reader in readers]
-        roles = [role for pair in zip(readers, held, strict=True) for role in ready_roles(config, *pair, rank)]
-        record = cluster.agree(partial(run_record.publish, config, cluster, readers, held, rank.meter))
+        fill(readers, config.data_store, rank.meter, reading)
+        identities = [reader.identity(rank.meter) for reader in readers]
+        roles = [role for pair in zip(readers, identities, strict=True) for role in ready_roles(config, *pair, rank)]
+        record = cluster.agree(partial(run_record.publish, config, cluster, readers, identities, rank.meter))
 
         deliveries = choose_deliveries([(r.supply, r.user_steps.pipeline) for r in roles], device, cluster, reading)
         exchange = choose_exchange(config, roles, rank)
-        feeds = {r.supply.role: start_feed(r, exchange, each, rank) for r, each in zip(roles, deliveries, strict=True)}
+        feeds = {
+            r.supply.role: start_feed(config, r, exchange, each, rank)
+            for r, each in zip(roles, deliveries, strict=True)
+        }
         return Data(config, device, rank, feeds, exchange, record, reading, watching)
     except BaseException as error:
         if cluster.size > 1 and not agreed(error):  # the others are in a collective call, with no way out

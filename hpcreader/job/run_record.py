@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import sys
 import zlib
 from collections.abc import Iterator, Sequence
 from itertools import count, groupby
@@ -26,7 +27,7 @@ from hpcreader.order import ORDER_VERSIONS
 
 if TYPE_CHECKING:
     from hpcreader.comm import Cluster
-    from hpcreader.job.stores import Held, OpenReader
+    from hpcreader.job.stores import Identity, OpenReader
     from hpcreader.store.store import Store
 
 MARK = "hpcreader_run_record"
@@ -37,7 +38,7 @@ Record = dict[str, Any]
 
 
 def publish(
-    config: Config, cluster: "Cluster", readers: Sequence["OpenReader"], held: Sequence["Held"], meter: Meter
+    config: Config, cluster: "Cluster", readers: Sequence["OpenReader"], identities: Sequence["Identity"], meter: Meter
 ) -> Record | None:
     """On rank 0: make the record, log it, and save it if the config asks."""
     if cluster.rank:
@@ -48,14 +49,17 @@ def publish(
         "ranks": cluster.size,
         "nodes": cluster.nodes,
         "config": to_tree(config),
-        "readers": [each for pair in zip(readers, held, strict=True) for each in _lists(*pair)],
+        "readers": [each for pair in zip(readers, identities, strict=True) for each in _lists(*pair)],
     }
     text = json.dumps(record, separators=(",", ":"))
     if config.run_record:
         with meter.stage("record", lambda: f"saving {config.run_record}"):
             _save(config.run_record, text)
     too_long = f"too long to log, {f'saved as {config.run_record}' if config.run_record else 'so set run_record'}"
-    log.info(f"run record: {text if len(text) <= LONGEST_LOGGED else too_long}")
+    if sys.stderr.isatty():  # which is no log, and keeps nothing
+        log.info(f"run record: {f'saved as {config.run_record}' if config.run_record else 'set run_record to keep it'}")
+    else:
+        log.info(f"run record: {text if len(text) <= LONGEST_LOGGED else too_long}")
     return record
 
 
@@ -105,10 +109,12 @@ def changed(listing: Listing, how: str) -> StateError:
     return StateError(f"{listing.origin} has changed since the run: {how}")
 
 
-def _lists(reader: "OpenReader", held: "Held") -> Iterator[Record]:
+def _lists(reader: "OpenReader", identity: "Identity") -> Iterator[Record]:
     excluded = {part: ids.tolist() for part, _, ids in reader.mixture.split(reader.excluded)}
     for part, each in enumerate(reader.held):
-        described = {"fingerprint": held.fingerprints[part], "content": held.contents[part]} | _describe(each.main)
+        described = {"fingerprint": identity.fingerprints[part], "content": identity.contents[part]} | _describe(
+            each.main
+        )
         yield described | ({"excluded": excluded[part]} if part in excluded else {}) | _window_facts(each.main.catalog)
 
 

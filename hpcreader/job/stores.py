@@ -1,6 +1,8 @@
 """From a reader's config to its stores, ready to be preloaded."""
 
+import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -17,30 +19,32 @@ from hpcreader.catalog.sample_map import as_held
 from hpcreader.catalog.selection import Selection
 from hpcreader.catalog.shares import Shares
 from hpcreader.comm import Cluster
-from hpcreader.config.model import FieldSpec, Reader, Window
+from hpcreader.config.model import DataStore, FieldSpec, Reader, Window
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.listing import Listing
+from hpcreader.core.log import log
 from hpcreader.core.meter import Meter
 from hpcreader.formats import ArraySource, MediaSource
 from hpcreader.formats.single import read_array
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_budget, checked_costs
-from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.content import content_of
 from hpcreader.store.corpus_store import CorpusStore
 from hpcreader.store.one_field import by_itself, find_shares, held_lengths, read_numbers
+from hpcreader.store.preload import preload, preload_in_background
 from hpcreader.store.store import Store
 from hpcreader.store.summary import summarise
+
+LONG_PRELOAD = 2.0  # seconds
 
 OpenList = Callable[[Reader, Cluster, Meter], tuple[Listing, ArraySource | MediaSource]]
 
 
-class Held(NamedTuple):
-    """What the preload made of a reader. The lists have an item for each of its lists."""
+class Identity(NamedTuple):
+    """What a state and a run record know a reader by. Each has an item for each of its lists."""
 
     fingerprints: list[str]
     contents: list[str]
-    usage: dict[str, Any]  # where this node's records are
 
 
 @dataclass(frozen=True)
@@ -71,15 +75,15 @@ class OpenReader:
         ]
         return cluster.from_first(partial(checked_costs, self.mixture, lengths, self.excluded))
 
-    def settle(self, budget: MemoryBudget, meter: Meter) -> Held:
-        """After the preload. Collective."""
-        for each in self.held:
-            for foreground in each.foregrounds.values():
-                foreground.fill(meter)
-        usages = [summarise(each.main, budget) for each in self.held]
-        usage = usages[0] | {key: sum(each[key] for each in usages) for key in usages[0] if key != "hold"}
+    def identity(self, meter: Meter) -> Identity:
+        """Collective."""
         fingerprints = self.held[0].main.cluster.from_first(self.mixture.fingerprints)
-        return Held(fingerprints, [content_of(each.main, meter) for each in self.held], usage)
+        return Identity(fingerprints, [content_of(each.main, meter) for each in self.held])
+
+    def usage(self) -> dict[str, Any]:
+        """Where this node's records are."""
+        usages = [each.main.usage() for each in self.held]
+        return usages[0] | {key: sum(each[key] for each in usages) for key in usages[0] if key != "hold"}
 
     def close(self) -> None:
         for each in self.held:
@@ -137,6 +141,22 @@ def hold(corpus: Corpus, source: ArraySource | MediaSource, rank: Rank) -> Corpu
         else {}
     )
     return cluster.agree(lambda: CorpusStore(corpus, source, trajectories, statics, cluster, rank.workers))
+
+
+def fill(readers: Sequence[OpenReader], settings: DataStore, meter: Meter, resources: ExitStack) -> None:
+    """Preload, or begin to. Collective."""
+    held, began = [each for reader in readers for each in reader.held], time.monotonic()
+    stores = [store for each in held for store in each.stores]
+    if settings.preload == "background":
+        resources.callback(preload_in_background(stores, settings, meter).close)
+    else:
+        budget = preload(stores, settings, meter)
+        for each in held:
+            summarise(each.main, budget)
+        if (seconds := time.monotonic() - began) > LONG_PRELOAD and stores[0].cluster.rank == 0:
+            log.info(f'the preload took {seconds:.0f} s. With "preload: background" training need not wait for it')
+    for foreground in (foreground for each in held for foreground in each.foregrounds.values()):
+        foreground.fill(meter)
 
 
 def refuse_leaks(readers: Sequence[OpenReader], rank: Rank) -> None:

@@ -66,11 +66,13 @@ class Planner:
         self._holes: tuple[int, np.ndarray] | None = None
         self._steps_at_once = max(1, SAMPLES_AT_ONCE * steps.ranks // steps.batch_size)
 
-    def fetches(self, epoch: int, start: int, count: int) -> Iterator[Fetch]:
-        """Runs of `count` steps, from that position on through every later epoch."""
+    def fetches(self, epoch: int, start: int, count: int, gradual: bool = False) -> Iterator[Fetch]:
+        """Runs of `count` steps, from that position on through every later epoch. `gradual` ones grow from one."""
+        size = 1 if gradual else count
         while True:
-            plan = self.plan(epoch, start, count * max(1, self._steps_at_once // count))
-            yield from plan.fetches(count)
+            plan = self.plan(epoch, start, size if size < count else count * max(1, self._steps_at_once // count))
+            yield from plan.fetches(size)
+            size = min(2 * size, count)
             epoch, start = (epoch, int(plan.edges[-1])) if plan.edges[-1] < self.steps.of(epoch).end else (epoch + 1, 0)
 
     def plan(self, epoch: int, start: int, count: int) -> StepPlan:

@@ -1,6 +1,8 @@
 """The memory and the spill file that all of a job's records of varying size share."""
 
 import threading
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +10,11 @@ from hpcreader.comm import Cluster
 from hpcreader.core.buffers import HUGE_PAGE
 from hpcreader.core.columns import address_of, rounded_up
 from hpcreader.store.budget import MemoryBudget
+
+
+class Mapping(NamedTuple):
+    blocks: list[np.ndarray]  # one a region
+    shifts: np.ndarray  # from an offset in each region to its address
 
 
 class Arena:
@@ -21,8 +28,9 @@ class Arena:
         self._start = self._spacing * region
         self._used = self._reserved = 0
         self._lock = threading.Lock()
-        self.mapped: list[np.ndarray] = []
-        self._shifts = np.zeros(regions, np.int64)
+        self._filled = cluster.node_array((regions,), np.int64)  # what each region has used
+        self._region, self.growing = region, False
+        self._mapping = Mapping([np.empty(0, np.uint8)] * regions, np.zeros(regions, np.int64))
 
     @property
     def room(self) -> int:
@@ -33,7 +41,7 @@ class Arena:
         with self._lock:
             count = int(np.searchsorted(starts, starts[0] + self.room, side="right")) - 1
             offset, self._used = self._start + self._used, self._used + int(starts[count] - starts[0])
-            first = self._reserved
+            first, self._filled[self._region] = self._reserved, self._used
             if self._in_memory and self._used > HUGE_PAGE and self._used + HUGE_PAGE > first:
                 self._reserved = min(self._used + 3 * HUGE_PAGE, self._capacity)  # ahead of need, to get huge pages
             claimed = self._reserved - first
@@ -45,14 +53,35 @@ class Arena:
         """Map what each rank has written, and no more. A replicated arena also gets the other nodes'. Collective."""
         cluster = self._cluster
         used = (cluster.gather if self._replicated else cluster.gather_on_node)(self._used)
-        self.mapped = cluster.agree(lambda: [self.file.map_part(k * self._spacing, n) for k, n in enumerate(used)])
-        for region, memory in enumerate(self.mapped):
-            self._shifts[region] = address_of(memory) - region * self._spacing
-            if self._replicated:
-                cluster.spread(memory, int(cluster.node_of[region]))
+        cluster.agree(partial(self._map, used))
+        for region, memory in enumerate(self._mapping.blocks) if self._replicated else ():
+            cluster.spread(memory, int(cluster.node_of[region]))
 
-    def addresses(self, offsets: np.ndarray) -> np.ndarray:
-        return offsets + self._shifts[offsets // self._spacing]
+    def stop_growing(self) -> None:
+        """All the node's ranks have written their last. It is not collective."""
+        with self._lock:
+            if self.growing:
+                self._map(self._filled.tolist())
+                self.growing = False
+
+    @property
+    def blocks(self) -> list[np.ndarray]:
+        return self._mapping.blocks
+
+    def addresses(self, offsets: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """And the memory that they lie in."""
+        if self.growing:
+            with self._lock:
+                if (self._filled > list(map(len, self.blocks))).any():
+                    self._map(np.minimum(2 * self._filled, self._capacity).tolist())
+        blocks, shifts = self._mapping
+        return offsets + shifts[offsets // self._spacing], blocks
+
+    def _map(self, sizes: list[int]) -> None:
+        blocks = [self.file.map_part(k * self._spacing, size) for k, size in enumerate(sizes)]
+        self._mapping = Mapping(
+            blocks, np.array([address_of(each) - k * self._spacing for k, each in enumerate(blocks)])
+        )
 
 
 class Arenas:

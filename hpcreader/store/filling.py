@@ -36,12 +36,12 @@ class Filler(ABC):
         self.store, self.meter, self.files, self.cluster = store, meter, store.files, store.cluster
         self.selection = store.selection
 
-    def place(self, replicated: bool) -> None:
+    def place(self, replicated: bool, longest: int | None = None) -> None:
         """Deal the records to ranks evenly, in extents that cut few chunks: none, if the chunks are small."""
         store, cluster, count = self.store, self.cluster, self.selection.count
         share = -(-count // cluster.size)
         grain = min(store.catalog.grain, share)
-        rounds = -(-share // max(self.longest_extent(), grain))
+        rounds = -(-share // max(longest or self.longest_extent(), grain))
         unit = grain if grain * store.record_size <= SMALL_CHUNK else 1
         extent = -(-share // (rounds * unit)) * unit
         store.placement = Placement(count, extent, cluster.node_of, cluster.rank, replicated)
@@ -65,6 +65,14 @@ class Filler(ABC):
     @abstractmethod
     def tasks(self) -> Iterator[Task]: ...
 
+    @abstractmethod
+    def load(self, slots: np.ndarray) -> None:
+        """In place of the tasks, where each of these ascending slots is a file."""
+
+    def files_at_once(self) -> int:
+        """How many to give to `load`."""
+        return min(SLOW_SAMPLES_AT_ONCE // 16, scratch_rows(self.store.record_size))
+
 
 class TableFiller(Filler):
     """Arrays of fixed shapes are read straight to their place."""
@@ -77,6 +85,10 @@ class TableFiller(Filler):
 
     def tasks(self) -> Iterator[Task]:
         return (partial(self._load, extent) for extent in self.store.placement.mine())
+
+    def load(self, slots: np.ndarray) -> None:
+        for slot in slots.tolist():
+            self._load(range(slot, slot + 1))
 
     def settle(self) -> None:
         if self.store.placement.replicated:
@@ -189,6 +201,12 @@ class RaggedFiller(HeapFiller):
             for span, entry, _ in self.files.runs(ids, max(SLOW_SAMPLES_AT_ONCE, self.store.catalog.grain)):
                 size = size if size.entry == entry else ReadSize(entry)
                 yield partial(self._load, np.asarray(extent[span]), ids[span], size)
+
+    def load(self, slots: np.ndarray) -> None:
+        self._load_rows(slots, self.selection.record_ids(slots))
+
+    def files_at_once(self) -> int:
+        return 1
 
     def _load(self, slots: np.ndarray, ids: np.ndarray, size: ReadSize) -> int:
         done = 0

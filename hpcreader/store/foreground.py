@@ -1,11 +1,11 @@
 """Voxels of each mask on which a patch may be centred, so that placing a patch needs no look at the mask."""
 
-from collections.abc import Iterator
 from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
-from hpcreader.comm.shared_work import Progress, Task, work_together
+from hpcreader.comm.shared_work import Progress, work_together
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.fields import Field
 from hpcreader.core.meter import Meter
@@ -14,7 +14,7 @@ from hpcreader.kernels.plan import ColumnPlan
 from hpcreader.store.store import Store
 
 CANDIDATES = 240  # for each mask, which up to six classes share equally
-NONE = -1
+NONE, UNKNOWN = -1, -2
 
 
 class Foreground:
@@ -22,43 +22,34 @@ class Foreground:
 
     def __init__(self, store: Store, field: str) -> None:
         self._store, self._field = store, field
-        self._table: np.ndarray | None = None
+        self._table: np.ndarray | None = None  # each candidate less UNKNOWN, so that it starts as zeros
 
     def fill(self, meter: Meter) -> None:
-        """After the preload. Collective."""
-        store, cluster = self._store, self._store.cluster
-        table = cluster.node_array((store.placement.local_count, CANDIDATES), np.int64)
+        """Once the store has its places. While that is still filling, masks are looked at on first use. Collective."""
+        store, cluster, placement = self._store, self._store.cluster, self._store.placement
+        self._table = cluster.node_array((placement.local_count, CANDIDATES), np.int64)
 
         def note(slot: int) -> int:
-            ids = store.selection.record_ids(range(slot, slot + 1))
-            if ids.item() not in store.files.skipped:
-                table[store.placement.local(np.array(slot))] = self._candidates(ids, meter, own=True)
+            if (ids := store.selection.record_ids(range(slot, slot + 1))).item() not in store.files.skipped:
+                self.voxels(ids, np.zeros(1), meter, own=True)
             return 1
 
-        def tasks() -> Iterator[Task]:
-            held = (
-                slot
-                for extent, node in store.placement.extents()
-                if node == cluster.node or store.placement.replicated
-                for slot in extent
-            )
-            return (partial(note, slot) for k, slot in enumerate(held) if k % cluster.local_size == cluster.local_rank)
-
+        extents = (extent for extent, node in placement.extents() if node == cluster.node or placement.replicated)
+        mine = islice(chain.from_iterable(extents), cluster.local_rank, None, cluster.local_size)
+        progress = Progress(f'finding the foreground of "{self._field}"', store.selection.count, "records")
         work_together(
-            cluster,
-            tasks(),
-            store.workers.count + 1,
-            Progress(f'finding the foreground of "{self._field}"', store.selection.count, "records"),
+            cluster, () if store.filling else (partial(note, k) for k in mine), store.workers.count + 1, progress
         )
-        cluster.barrier()
-        self._table = table
 
     def voxels(self, ids: np.ndarray, draws: np.ndarray, meter: Meter, own: bool) -> np.ndarray:
         """One of each sample's, counted through the flattened mask, or NONE if it is all background."""
         picks = (draws * CANDIDATES).astype(np.int64)
-        if own and self._table is not None:
-            return self._table[self._store.placement.local(self._store.selection.slots(ids)), picks]
-        return np.array([self._candidates(ids[k : k + 1], meter, own)[pick] for k, pick in enumerate(picks)])
+        if not own or self._table is None:
+            return np.array([self._candidates(ids[k : k + 1], meter, own)[pick] for k, pick in enumerate(picks)])
+        rows = self._store.placement.local(self._store.selection.slots(ids))
+        for k in np.flatnonzero(self._table[rows, picks] == 0):
+            self._table[rows[k]] = self._candidates(ids[k : k + 1], meter, own) - UNKNOWN
+        return self._table[rows, picks] + UNKNOWN
 
     def _candidates(self, ids: np.ndarray, meter: Meter, own: bool) -> np.ndarray:
         views = next(filter(None, self._store.find(ids, None, None, meter, own))).views[self._field]

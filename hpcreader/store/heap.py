@@ -71,7 +71,8 @@ class Heap:
 
     def views(self, slots: np.ndarray) -> dict[str, Views]:
         offsets, shapes = self._find(self._index[self._placement.local(slots)])
-        return self._views(self.arenas.memory.addresses(offsets), shapes, self.arenas.memory.mapped)
+        addresses, memory = self.arenas.memory.addresses(offsets)
+        return self._views(addresses, shapes, memory)
 
     def from_spill(self, slots: np.ndarray, workers: Workers) -> dict[str, Views]:
         offsets, shapes = self._find(self._index[self._placement.local(slots)])
@@ -92,7 +93,7 @@ class Heap:
         return usage
 
     def memory(self) -> list[np.ndarray]:
-        return self.arenas.memory.mapped
+        return self.arenas.memory.blocks
 
     def replicate(self, cluster: Cluster) -> None:
         for extent, node in self._placement.extents():

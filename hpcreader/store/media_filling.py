@@ -17,6 +17,7 @@ from hpcreader.store.arena import Arenas
 from hpcreader.store.content import digest_of_file
 from hpcreader.store.decoder import plans_of
 from hpcreader.store.filling import HeapFiller
+from hpcreader.store.reading import WHOLE
 from hpcreader.store.store import Store
 
 DECODED_AT_ONCE, MOST_AT_ONCE = 4 * 2**20, 64  # bytes and records, over which a thread spreads the cost of holding them
@@ -33,6 +34,7 @@ class MediaFiller(HeapFiller):
         self._decoder = store.decoder
         self._probed: dict[int, Sample] = {}  # kept, so as to be read once
         self._shapes: Fields | None = None
+        self._assumed: Fields = {}
 
     def probe(self) -> None:
         decoder, sizes = self._decoder, []
@@ -43,6 +45,9 @@ class MediaFiller(HeapFiller):
                 self._probed[record] = encoded = decoder.load(record, self.meter)
                 self.store.digests[record] = digest_of_file(encoded)
                 decoded = decoder.decode(record, encoded, self.meter)
+                self._look_at_samples((record,), (decoded,))
+                if record in self.files.skipped:
+                    return 1
                 forms = plans_of([encoded]), plans_of([decoded]), decoder.baked(np.array([record]), [decoded])
                 sizes.append([_record_sizes(form).item() for form in forms])
             except self.files.forgiven as error:
@@ -66,19 +71,41 @@ class MediaFiller(HeapFiller):
 
     def tasks(self) -> Iterator[Task]:
         mine, threads = self.store.placement.mine(), self.store.workers.count + 1
-        by_size = DECODED_AT_ONCE // max(1, self._decoder.decoded_size, self._decoder.encoded_size)
-        at_once = max(1, min(by_size, MOST_AT_ONCE, sum(map(len, mine)) // (4 * threads)))
+        at_once = max(1, min(self.files_at_once(), sum(map(len, mine)) // (4 * threads)))
         for extent in mine:
             records = self.selection.record_ids(extent)
             self._decoder.expect(records[~np.isin(records, [*self._probed])])
             yield from (partial(self._load, extent[span]) for span in spans(len(extent), at_once))
 
+    def files_at_once(self) -> int:
+        return max(
+            1, min(DECODED_AT_ONCE // max(1, self._decoder.decoded_size, self._decoder.encoded_size), MOST_AT_ONCE)
+        )
+
+    def load(self, slots: np.ndarray) -> None:
+        self._decoder.expect(
+            np.array([k for k in self.selection.record_ids(slots).tolist() if k not in self._probed], np.int64)
+        )
+        self._load(slots)
+
+    def assume_shapes(self) -> None:
+        """Before a preload in the background, the probed samples stand for all, if batches depend on it. Collective."""
+        store, unknown = self.store, self.store.fields
+        self._settle_shapes()
+        if store.has_bearing(unknown):
+            self._assumed = store.fields
+        else:
+            store.fields = unknown
+
     def settle(self) -> None:
         super().settle()
+        self._settle_shapes()
+
+    def _settle_shapes(self) -> None:
         seen = [fields for fields in self.cluster.gather(self._shapes) if fields]
         self.store.fields = reduce(union, seen) if seen else self.store.fields
 
-    def _load(self, slots: range) -> int:
+    def _load(self, slots: range | np.ndarray) -> int:
         loaded = []
         for slot, record in zip(slots, self.selection.record_ids(slots).tolist(), strict=True):
             try:
@@ -110,6 +137,13 @@ class MediaFiller(HeapFiller):
         self._count(samples)
         shapes = {name: ColumnPlan(views).shapes() for name, views in samples.items()}
         self._check_shapes(ids, shapes)
+        for name, field in self._assumed.items():
+            for axis in (axis for axis, length in enumerate(field.shape) if length is not None):
+                for row in np.flatnonzero(shapes[name][:, axis] != field.shape[axis]).tolist():
+                    fault = (
+                        f'"{name}" is {tuple(shapes[name][row].tolist())}, but batches have had it as {field}. {WHOLE}'
+                    )
+                    self.files.skip(ids.item(row), self.files.explain(UnsuitableSample(fault, row), ids))
         exact = {
             name: replace(field, shape=common_shape(shapes[name])) if field.kind in PIXEL_KINDS else field
             for name, field in self.store.catalog.fields.items()

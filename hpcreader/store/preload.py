@@ -1,6 +1,8 @@
 """Deciding where everything will live, and reading it there."""
 
 import gc
+import time
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 
@@ -10,9 +12,10 @@ from hpcreader.comm.shared_work import Progress, Task, work_together
 from hpcreader.config.model import DataStore
 from hpcreader.core.errors import ReaderError
 from hpcreader.core.fields import Fields, WiderFields
-from hpcreader.core.log import log, size_text
+from hpcreader.core.log import counted, log, size_text
 from hpcreader.core.meter import Meter
 from hpcreader.store.arena import Arenas
+from hpcreader.store.background import BackgroundPreload, by_the_file
 from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.filling import Filler, HeapFiller, RaggedFiller, TableFiller
 from hpcreader.store.media_filling import MediaFiller
@@ -56,6 +59,32 @@ def filler_for(store: Store, meter: Meter) -> Filler:
     return (MediaFiller if store.decoder else TableFiller if fixed else RaggedFiller)(store, meter)
 
 
+def preload_in_background(stores: Sequence[Store], settings: DataStore, meter: Meter) -> BackgroundPreload:
+    """Collective. Only a few samples are read now, for their sizes."""
+    cluster, fillers = stores[0].cluster, [filler_for(store, meter) for store in stores]
+    budget, began = MemoryBudget(cluster, settings), time.monotonic()
+    for filler in fillers:
+        filler.place(replicated=False, longest=1 if by_the_file(filler) and isinstance(filler, TableFiller) else None)
+        filler.probe()
+        filler.files.share_faults(cluster)
+        filler.store.source.stamps.share_listed(cluster.node_array((len(filler.store.catalog.listing),), np.int64))
+        if isinstance(filler, MediaFiller):
+            filler.assume_shapes()
+    _allocate(fillers, settings, budget)
+
+    def say_so() -> None:
+        if cluster.rank == 0:
+            usage = sum(
+                (Counter({key: store.usage()[key] for key in ("memory", "not_held")}) for store in stores), Counter()
+            )
+            log.info(
+                f"the preload ended after {time.monotonic() - began:.0f} s: this node has {size_text(usage['memory'])} "
+                f"in memory, and will read {counted(usage['not_held'], 'record')} again every epoch"
+            )
+
+    return BackgroundPreload(sorted(fillers, key=lambda filler: isinstance(filler, MediaFiller)), say_so)
+
+
 def _preload(fillers: Sequence[Filler], settings: DataStore, replicate: bool) -> MemoryBudget:
     cluster = fillers[0].cluster
     budget = MemoryBudget(cluster, settings)
@@ -64,20 +93,26 @@ def _preload(fillers: Sequence[Filler], settings: DataStore, replicate: bool) ->
         filler.probe()
     if replicate:
         _replicate_if_it_fits(fillers, budget)
-    for filler in fillers:
-        if isinstance(filler, TableFiller):
-            filler.allocate(budget)
-    if heaped := [filler for filler in fillers if isinstance(filler, HeapFiller)]:  # they share what tables leave
-        arenas = Arenas(cluster, budget, heaped[0].store.placement.replicated)
-        for filler in heaped:
-            filler.allocate(arenas, settings.hold)
+    arenas = _allocate(fillers, settings, budget)
     # Arrays go first, since images can make do with less room by staying encoded.
     for filler in sorted(fillers, key=lambda filler: isinstance(filler, MediaFiller)):
         _load(filler, fillers.index(filler))
-    if heaped:
+    if arenas:
         arenas.memory.map_filled()
     cluster.barrier()
     return budget
+
+
+def _allocate(fillers: Sequence[Filler], settings: DataStore, budget: MemoryBudget) -> Arenas | None:
+    for filler in fillers:
+        if isinstance(filler, TableFiller):
+            filler.allocate(budget)
+    if not (heaped := [filler for filler in fillers if isinstance(filler, HeapFiller)]):
+        return None
+    arenas = Arenas(heaped[0].cluster, budget, heaped[0].store.placement.replicated)  # they share what tables leave
+    for filler in heaped:
+        filler.allocate(arenas, settings.hold)
+    return arenas
 
 
 def _load(filler: Filler, number: int) -> None:

@@ -14,6 +14,7 @@ from hpcreader.comm.node_file import cause_of
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import NOT_IN_LOCALE, DamagedSample, DataError, ReaderError, UnsuitableSample
 from hpcreader.core.fields import Columns as Outputs
+from hpcreader.core.fields import WiderFields
 from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
 from hpcreader.core.stamps import FirstStamps
@@ -24,6 +25,7 @@ T = TypeVar("T")
 SLOW_SAMPLES_AT_ONCE = 256  # at most, of those that are read one by one, so that the watchdog sees them move
 QUICK = 0.1  # seconds for such a run
 MOST_FAULTS_SHOWN = 20
+WHOLE = 'Only a whole preload can allow for that: remove "preload: background"'
 READ_FAULTS = ReaderError, OSError, UnicodeEncodeError
 
 
@@ -95,7 +97,7 @@ class RecordReader:
     def skip(self, sample: int, error: ReaderError) -> None:
         """Note a damaged sample, or raise its error if it cannot be forgiven."""
         allowed = self.max_bad_samples and isinstance(error, self.forgiven)
-        if self.preloaded or not (allowed or sample in self.excluded):
+        if sample not in self.excluded and (self.preloaded or not allowed):
             raise error
         self.skipped[sample] = type(error)(*error.args)  # without the frames, and all that they hold
         self._check_count()
@@ -146,7 +148,17 @@ class RecordReader:
         part: Outputs = {name: [] if isinstance(column, list) else column[span] for name, column in out.items()}
 
         def read() -> None:
-            source.read(self.catalog, entry, rows, part)
+            try:
+                source.read(self.catalog, entry, rows, part)
+            except WiderFields as wider:
+                if not self.preloaded:
+                    raise
+                name = next(
+                    (n for n, field in wider.fields.items() if field != self.catalog.fields[n]), min(wider.fields)
+                )
+                raise DataError(
+                    f'"{name}" is {wider.fields[name]}, but {self.catalog.fields[name]} in other samples. {WHOLE}'
+                ) from None
             if self.preloaded:
                 self.check_unchanged(entry)
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -37,6 +37,11 @@ class Found(NamedTuple):
     rows: np.ndarray | None  # among the samples asked for; None for all
     views: dict[str, Views]
     steps_done: int  # of their transforms
+
+
+class Filling(Protocol):
+    def wait_for(self, slots: np.ndarray, meter: Meter) -> None:
+        """Return once each of these records is held, or else may as well be read from its file."""
 
 
 class Store:
@@ -76,6 +81,8 @@ class Store:
         self.fields = self.catalog.fields  # the preload may find some of their lengths to be fixed
         self.bound = self._bind()
         self.layout: Layout | None = None  # of the records that are ready to use
+        self.filling: Filling | None = None  # while a preload goes on in the background
+        self._usage: dict[str, Any] | None = None  # once it no longer changes
         self.decoder = None
         if isinstance(self.source, MediaSource):
             self.decoder = Decoder(self.source, self.files, self.selection, self.bound)
@@ -91,6 +98,12 @@ class Store:
     @property
     def record_fields(self) -> Fields:
         return self.fields | {name: Field(column.dtype, column.shape[1:]) for name, column in self.listed.items()}
+
+    def has_bearing(self, other: Fields) -> bool:
+        """Whether batches would have other types if its fields were those."""
+        own, self.fields = self.fields, other
+        theirs, self.fields = self._bind(), own
+        return any(bound.sent != theirs[role].sent for role, bound in self._bind().items())
 
     def owners(self, ids: np.ndarray) -> np.ndarray:
         """The node of each sample."""
@@ -108,7 +121,10 @@ class Store:
 
         Samples that need not be the node's `own` all come from their files.
         """
-        slots = self.selection.slots(ids)
+        slots, filling = self.selection.slots(ids), self.filling
+        if filling and own:
+            yield None
+            filling.wait_for(slots, meter)
         places = self.layout.places(slots) if self.layout and own else np.full(len(ids), NOT_HELD)
 
         def cut(rows: np.ndarray | None, records: dict[str, Views]) -> Found:
@@ -162,10 +178,17 @@ class Store:
                 self.reset(wider.fields)
 
     def usage(self) -> dict[str, Any]:
-        """Where this node's records are: counts `in_memory` and `spilled`, bytes `memory` and `spill`, and `hold`."""
-        assert self.layout
-        ready, encoded = self.layout.usage(), self.decoder.usage() if self.decoder else Counter[str]()
+        """This node's records `in_memory`, `spilled` and `not_held`, its bytes of `memory` and `spill`, and `hold`."""
+        if self._usage is None and self.layout:
+            filling, usage = self.filling, self._count_usage(self.layout)
+            self._usage = None if filling else usage
+            return usage
+        return self._usage or {}
+
+    def _count_usage(self, layout: Layout) -> dict[str, Any]:
+        ready, encoded = layout.usage(), self.decoder.usage() if self.decoder else Counter[str]()
         usage: dict[str, Any] = {key: ready[key] + encoded[key] for key in ("in_memory", "spilled", "memory", "spill")}
+        usage["not_held"] = self.placement.local_count - usage["in_memory"] - usage["spilled"]
         if self.decoder:
             some_ready, some_encoded = (each["in_memory"] + each["spilled"] for each in (ready, encoded))
             usage["hold"] = "encoded" if not some_ready else "partly decoded" if some_encoded else "decoded"
@@ -173,7 +196,8 @@ class Store:
 
     def close(self) -> None:
         """Let go of memory and files."""
-        self.layout = None
+        self._usage = self.usage()
+        self.layout = self.filling = None
         if self.decoder:
             self.decoder.encoded = None
         self.source.close()
@@ -188,7 +212,7 @@ class Store:
                 name: np.full((len(ids), len(field.shape)), field.shape, np.int64)
                 for name, field in self.fields.items()
             }
-        elif own and isinstance(self.layout, Heap):
+        elif own and isinstance(self.layout, Heap) and not self.filling:
             shapes = self.layout.shapes(self.selection.slots(ids))
         else:
             return None

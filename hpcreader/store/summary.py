@@ -1,19 +1,16 @@
 """The start-up summary."""
 
-from typing import Any
-
 from hpcreader.core.log import counted, log, size_text
 from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.store import Store
 
 
-def summarise(store: Store, budget: MemoryBudget) -> dict[str, Any]:
-    """Log where the data lives and what would make it fit, and return this node's figures. Collective."""
+def summarise(store: Store, budget: MemoryBudget) -> None:
+    """Log where the data lives, and what would make it fit. Collective."""
     cluster, usage, placement = store.cluster, store.usage(), store.placement
-    usage["not_held"] = placement.local_count - usage["in_memory"] - usage["spilled"]
     nodes = [node for node in cluster.collect(usage if cluster.local_rank == 0 else None) if node]
     if cluster.rank:
-        return usage
+        return
     nodes = nodes[:1] if placement.replicated else nodes
     total = {key: sum(node[key] for node in nodes) for key in ("memory", "spill", "in_memory", "spilled", "not_held")}
     forms = {node["hold"] for node in nodes if "hold" in node and node["in_memory"] + node["spilled"]}
@@ -36,4 +33,3 @@ def summarise(store: Store, budget: MemoryBudget) -> dict[str, Any]:
     log.info(line)
     for reason in store.files.damaged():
         log.warning(f"skipped {reason}")
-    return usage

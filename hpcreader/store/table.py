@@ -44,13 +44,18 @@ class Table:
         self._spill = cluster.node_file(size, budget.spill_dir)
         # A flag an extent, since the disk can fill at any time.
         self._spilled = cluster.node_array((placement.local_count // placement.extent + 1,), np.bool_)
+        self._loaded, self.filling = cluster.node_array(self._spilled.shape, np.bool_), False
 
     def places(self, slots: np.ndarray) -> np.ndarray | None:
-        if self.in_memory == self._placement.local_count:
+        if self.in_memory == self._placement.local_count and not self.filling:
             return None
         local = self._placement.local(slots)
-        spilled = (local < self.spill_end) & self._spilled[local // self._placement.extent]
-        return np.where(local < self.in_memory, MEMORY, np.where(spilled, SPILL, NOT_HELD))
+        extents = local // self._placement.extent
+        in_memory, spilled = (
+            (local < self.in_memory) & self._loaded[extents],
+            (local < self.spill_end) & self._spilled[extents],
+        )
+        return np.where(in_memory, MEMORY, np.where(spilled, SPILL, NOT_HELD))
 
     def views(self, slots: np.ndarray) -> dict[str, Views]:
         local = self._placement.local(slots)
@@ -68,9 +73,12 @@ class Table:
         return copies
 
     def usage(self) -> Counter[str]:
-        firsts = np.flatnonzero(self._spilled) * self._placement.extent
-        stops = np.minimum(firsts + self._placement.extent, self.spill_end)
-        held, spilled = self.in_memory, int((stops - np.maximum(firsts, self.in_memory)).sum())
+        def count(flags: np.ndarray, first: int, stop: int) -> int:
+            firsts = np.flatnonzero(flags) * self._placement.extent
+            return int((np.minimum(firsts + self._placement.extent, stop) - np.maximum(firsts, first)).sum())
+
+        held = count(self._loaded, 0, self.in_memory) if self.filling else self.in_memory
+        spilled = count(self._spilled, self.in_memory, self.spill_end)
         return Counter(in_memory=held, spilled=spilled, memory=held * self.row_size, spill=spilled * self.row_size)
 
     def memory(self) -> list[np.ndarray]:
@@ -90,6 +98,7 @@ class Table:
                     f"{size_text(self._memory.size)}: lower max_mem"
                 ) from None
             read(in_memory, {name: column[first : first + len(in_memory)] for name, column in self._columns.items()})
+            self._loaded[first // self._placement.extent] = True
 
         to_spill = extent[len(in_memory) : max(0, self.spill_end - first)]
         for span in spans(len(to_spill), scratch_rows(self.row_size)):

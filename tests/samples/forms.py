@@ -1,6 +1,7 @@
 """A reader for each thing that a sample can be, over made data, beside the answer that plain NumPy gives."""
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 import h5py
@@ -38,7 +39,7 @@ def weather(folder):
 
 def anchors(lengths, before, after, every=1):
     firsts = np.cumsum([0, *lengths]).tolist()
-    return [row for a, b in zip(firsts, firsts[1:], strict=False) for row in range(a + before, b - after, every)]
+    return [row for a, b in pairwise(firsts) for row in range(a + before, b - after, every)]
 
 
 def windows(folder):

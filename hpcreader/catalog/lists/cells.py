@@ -32,8 +32,8 @@ def field_values(
     values = values if isinstance(spec.column, tuple) else values[:, 0]
     values = np.ascontiguousarray(values if rows is None else values[rows])
     steps = spec.model_dump(exclude_defaults=True).keys() - {"column", "kind"}
-    if words is not None and (odd := steps & {"scale", "bias"}):
-        faults.add(f'{table.path}: field "{name}" numbers classes, so it takes no "{min(odd)}"')
+    if odd := steps & {"select", "counts", *(() if words is None else ("scale", "bias"))}:
+        faults.add(f'{table.path}: field "{name}" is a column of values, which takes no "{min(odd)}": remove that')
     if steps and len(faults.messages) == known:
         values = _converted(name, spec, values, table.path)
     return values, words
@@ -132,9 +132,10 @@ def _converted(name: str, spec: FieldSpec, values: np.ndarray, path: str) -> np.
     """Keys such as `scale` and `shape` mean what they do for an array."""
     from hpcreader.formats.arrays.converters import StoredField, field_converter
     from hpcreader.formats.arrays.recipes import Recipe
+    from hpcreader.formats.arrays.steps import Input
 
     try:
         converter = field_converter(name, Recipe(spec, name), {name: StoredField.plain(values.dtype, values.shape[1:])})
-        return np.ascontiguousarray(converter.make({name: values}))
+        return np.ascontiguousarray(converter.make({Input(name, (), None): values}))
     except DataError as error:
         raise ListError(f"{path}: {error}") from None

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeVar
 
 import numpy as np
@@ -16,7 +16,7 @@ from hpcreader.core.errors import DataError
 from hpcreader.core.fields import Columns, Field, Fields, Sample, WiderFields
 from hpcreader.core.listing import Listing
 from hpcreader.core.stamps import FirstStamps, Stamp, check_digest
-from hpcreader.formats.base import ArraySource, Contents
+from hpcreader.formats.base import ArraySource, Contents, Ranks
 from hpcreader.formats.joined.parts import blaming, column_of, file_fields, parallel_listing
 
 T = TypeVar("T")
@@ -131,6 +131,17 @@ class JoinedArrays(ArraySource):
             values = column[0][0] if isinstance(column, list) and isinstance(column[0], Ragged) else column[0]
             sample[name] = np.asarray(values[boxes[name]] if name in boxes else values, order="C")
         return {name: sample[name] for name in catalog.fields}
+
+    def preload(self, read: Callable[[], None], ranks: Ranks) -> bool:
+        sound = []
+
+        def within(source: ArraySource, inner: Callable[[], None]) -> None:
+            sound.append(source.preload(inner, ranks))
+
+        for part in self._parts:
+            read = partial(within, part.source, read)
+        read()
+        return all(sound)
 
     def close(self) -> None:
         for part in self._parts:
