@@ -32,8 +32,8 @@ def field_values(
     values = values if isinstance(spec.column, tuple) else values[:, 0]
     values = np.ascontiguousarray(values if rows is None else values[rows])
     steps = spec.model_dump(exclude_defaults=True).keys() - {"column", "kind"}
-    if words is not None and (odd := steps & {"scale", "bias"}):
-        faults.add(f'{table.path}: field "{name}" numbers classes, so it takes no "{min(odd)}"')
+    if odd := steps & {"select", "counts", *(() if words is None else ("scale", "bias"))}:
+        faults.add(f'{table.path}: field "{name}" is a column of values, which takes no "{min(odd)}": remove that')
     if steps and len(faults.messages) == known:
         values = _converted(name, spec, values, table.path)
     return values, words
