@@ -190,6 +190,8 @@ class Reader(Section):
     @field_validator("weights", mode="before")
     @classmethod
     def _as_text(cls, weights: Any) -> Any:
+        if weights is None:
+            return None
         if isinstance(weights, dict):
             return {str(name): str(share) for name, share in weights.items()}
         if str(weights).lower() != "balanced":
@@ -214,6 +216,7 @@ class DataStore(Section):
     spill_dir: str | None = None  # its variables expand on each node
     hold: Literal["auto", "encoded", "decoded"] = "auto"
     copies: Literal[1, "node"] = 1
+    decode: Literal["cpu", "gpu"] = "cpu"
     preload: Literal["whole", "background"] = "whole"
 
     @field_validator("max_mem", mode="before")

@@ -14,7 +14,7 @@ from hpcreader.core.fields import Fields, either_shape, row_sizes
 from hpcreader.core.meter import Meter
 from hpcreader.exchange import reply
 from hpcreader.exchange.base import rows_by_node
-from hpcreader.exchange.supply import SpanSupply, StaticSupply, Supply
+from hpcreader.exchange.supply import EncodedSupply, SpanSupply, StaticSupply, Supply
 from hpcreader.kernels.buffer import BatchBuffer
 from hpcreader.order import Order
 from hpcreader.store.corpus_store import CorpusStore
@@ -58,20 +58,29 @@ class RoleSupply:
             self.supplies += [supply for supplies in by_part.values() for supply in supplies]
             if each == tile:
                 self.pipeline, self._by_part = _common(mixture, bound), by_part
+        #: By part, for those of whose images a GPU is to decode some. They are the same for every tile.
+        self.encoded = {
+            part: EncodedSupply(first.strand, first.store, first.pipeline, order, meter, first.first_id)
+            for part, (first, *statics) in self._by_part.items()
+            if first.store.decoder and first.store.decoder.gpu_share and not statics
+        }
+        self.supplies += self.encoded.values()
 
     def bind(self, results: Sequence[CallResult]) -> BoundPipeline:
         """With what its calls have been seen to return."""
         return self._present[min(self._present)].bind(self.role, results, self._tile)
 
-    def routes(self, keys: np.ndarray) -> Iterator[tuple[Supply, np.ndarray, np.ndarray | None]]:
-        """The supplies of its own tile, with their items and the rows of those."""
+    def routes(
+        self, keys: np.ndarray, rows: np.ndarray | None = None
+    ) -> Iterator[tuple[Supply, np.ndarray, np.ndarray | None]]:
+        """The supplies of its own tile, with the items that each is to make of these samples, and their rows."""
         mixed = len(self.held) > 1
-        rows_of = rows_by_node(self.mixture.parts_of(self.order.ids_in(keys))) if mixed else {}
+        indices = rows_by_node(self.mixture.parts_of(self.order.ids_in(keys))) if mixed else {}
         for part, supplies in self._by_part.items():
-            rows = rows_of.get(part, keys[:0]) if mixed else None
-            own = keys if rows is None else keys[rows]
+            own = indices.get(part, keys[:0])
+            route = (keys[own], own if rows is None else rows[own]) if mixed else (keys, rows)
             for supply in supplies:
-                yield supply, *supply.route(own, rows)
+                yield supply, *supply.route(*route)
 
     def homes(self, keys: np.ndarray) -> np.ndarray:
         """For each of these ascending keys, a node that has some of its records."""

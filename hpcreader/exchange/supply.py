@@ -9,8 +9,9 @@ import numpy as np
 from hpcreader.catalog.sample_map import Strand
 from hpcreader.core.columns import Views
 from hpcreader.core.errors import UnsuitableSample
-from hpcreader.core.fields import Fields
+from hpcreader.core.fields import Field, Fields
 from hpcreader.core.meter import Meter
+from hpcreader.formats import MediaSource
 from hpcreader.kernels.buffer import BatchBuffer, Part
 from hpcreader.kernels.plan import ColumnPlan
 from hpcreader.order import Order
@@ -178,6 +179,48 @@ class StaticSupply(Supply):
             for name, array in self.arrays.items()
         }
         yield Part(rows, self.pipeline.plan(plans, self.order.draws(epoch, items, self.pipeline.draw_counts)))
+
+
+class EncodedSupply(Supply):
+    """Images as their files have them, for the rank that gets them to decode. USUAL says whether its GPU may."""
+
+    USUAL = "suits any decoder"
+
+    @property
+    def source(self) -> MediaSource:
+        assert isinstance(self.store.source, MediaSource)
+        return self.store.source
+
+    def takes(self, ids: np.ndarray) -> np.ndarray:
+        """Which of these ids, of the whole mix, are its own."""
+        assert self.store.decoder
+        own = ids - self.first_id
+        return (own >= 0) & (own < len(self.store.catalog)) & self.store.decoder.for_gpu(own)
+
+    @cached_property
+    def fields(self) -> Fields:
+        listed = {name: self.store.record_fields[name] for name in self.store.listed}
+        encoded = self.source.encoded_fields
+        return (
+            {f"encoded {name}": each for name, each in encoded.items()}
+            | listed
+            | {self.USUAL: Field(np.dtype(bool), ())}
+        )
+
+    def parts(
+        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, own: bool = True
+    ) -> Iterator[Part | None]:
+        store, decoder, ids = self.store, self.store.decoder, self.records(items)
+        assert decoder and decoder.usual is not None
+        yield None
+        if own and (filling := store.filling):
+            filling.wait_for(store.selection.slots(ids), self.meter)
+        for some, record in decoder.files_of(ids, store.workers, self.meter, own):
+            views = {f"encoded {name}": each for name, each in record.items()}
+            views |= {
+                name: Views.of(each, ids[some]) for name, each in (store.listed | {self.USUAL: decoder.usual}).items()
+            }
+            yield Part(some if rows is None else rows[some], {name: ColumnPlan(views[name]) for name in self.fields})
 
 
 def chosen(keys: np.ndarray, rows: np.ndarray | None, wanted: np.ndarray) -> Route:

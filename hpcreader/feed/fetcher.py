@@ -1,6 +1,6 @@
 """One fetch, from its ids to its columns: this node's part, other nodes' parts, the user's steps and the delivery."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -10,14 +10,31 @@ from hpcreader.core.errors import ReaderError
 from hpcreader.core.workers import Workers
 from hpcreader.exchange.base import Exchange, Request, rows_by_node
 from hpcreader.exchange.role_supply import RoleSupply
-from hpcreader.exchange.supply import Supply
+from hpcreader.exchange.supply import EncodedSupply, Supply
 from hpcreader.feed.delivery import Delivered, Delivery
+from hpcreader.feed.gpu_jpegs import GpuJpegs
 from hpcreader.feed.graphs import joined, shift_indices
 from hpcreader.feed.user_steps import UserSteps
 from hpcreader.kernels.buffer import BatchBuffer, Part
 from hpcreader.order import Fetch
 
-LocalParts = list[tuple[Supply, Iterator[Part | None]]]
+Route = tuple[Supply, np.ndarray, np.ndarray | None]
+
+
+class Collection(NamedTuple):
+    """A buffer, and what it has yet to get from this node and from elsewhere."""
+
+    buffer: BatchBuffer
+    local: list[tuple[Supply, Iterator[Part | None]]]
+    remote: list[Future[list[Part]]]
+
+    def complete(self) -> BatchBuffer:
+        for supply, parts in self.local:
+            supply.fill(self.buffer, parts)
+        for future in self.remote:
+            for part in future.result():
+                self.buffer.add(part)
+        return self.buffer
 
 
 class Underway(NamedTuple):
@@ -34,39 +51,31 @@ class Underway(NamedTuple):
 class Fetcher:
     """The loop's own thread plans: beside a loop that is busy in Python, each NumPy call of another costs 5 ms."""
 
-    def __init__(self, supply: RoleSupply, exchange: Exchange, user_steps: UserSteps, delivery: Delivery) -> None:
+    def __init__(
+        self, supply: RoleSupply, exchange: Exchange, user_steps: UserSteps, delivery: Delivery, jpegs: GpuJpegs | None
+    ) -> None:
         self.supply, self.exchange, self.user_steps, self.delivery = supply, exchange, user_steps, delivery
         self._meter, self._has_user_steps = supply.meter, user_steps.pipeline.has_user_steps
         self._remote = {each: exchange.supplies.index(each) for each in supply.supplies if not each.is_local}
         self._has_graphs = any(field.concat for field in delivery.fields.values())
-        self._worker = Workers(1, "prefetch")
+        self._ordinary = [each for each in self._remote if each not in supply.encoded.values()]
+        self._worker, self._jpegs = Workers(1, "prefetch"), jpegs
 
     def start(self, fetch: Fetch, together: bool) -> Underway:
         """`together` says that every rank is starting the same fetch."""
         if self.delivery.successor and (better := self.delivery.successor()):
             self._worker.submit(self.delivery.close)
             self.delivery = better
-        asks, lock_step = together or self.exchange.serves_any, together and self.exchange.lock_step
-        wanted: dict[Supply, dict] = {supply: {} for supply in self._remote if lock_step}
-        mine = []
         with self._meter.stage("plan"):
             buffer = (self.user_steps if self._has_user_steps else self.delivery).buffer(len(fetch.keys))
-            for supply, items, rows in self.supply.routes(fetch.keys):
-                if asks and supply in self._remote and len(items):
-                    by_node = rows_by_node(supply.owners(items))
-                    shares = {node: (items[k], k if rows is None else rows[k]) for node, k in by_node.items()}
-                    items, rows = shares.pop(supply.store.cluster.node, (items[:0], None))
-                    wanted |= {supply: shares} if shares else {}
-                if len(items):
-                    mine.append((supply, items, rows))
-        requests = [
-            self.exchange.request(Request(self._remote[supply], fetch.epoch, fetch.start, shares, buffer, together))
-            for supply, shares in wanted.items()
-        ]
-        with self._meter.stage("plan"):
-            local = [(supply, _begun(buffer, supply, fetch.epoch, items, rows, asks)) for supply, items, rows in mine]
-        made = self._worker.submit(self._make, fetch, self.delivery, buffer, local, requests)
-        return Underway(fetch, self.delivery, made, [] if lock_step else requests)
+        rows, decoding = self._start_decoding(self._jpegs, fetch, together) if self._jpegs else (None, [])
+        routes = self.supply.routes(fetch.keys if rows is None else fetch.keys[rows], rows)
+        collection = self._collect(fetch, routes, buffer, self._ordinary, together)
+        requests = [] if together and self.exchange.lock_step else [*collection.remote, *decoding]
+        collection.remote.extend(decoding)
+        return Underway(
+            fetch, self.delivery, self._worker.submit(self._make, fetch, self.delivery, collection), requests
+        )
 
     def hand_over(self, underway: Underway) -> Delivered:
         columns = underway.delivery.hand_over(underway.made.result())
@@ -75,15 +84,53 @@ class Fetcher:
     def close(self) -> None:
         self._worker.close()
         self.delivery.close()
+        if self._jpegs:
+            self._jpegs.close()
 
-    def _make(
-        self, fetch: Fetch, delivery: Delivery, buffer: BatchBuffer, local: LocalParts, requests: list[Future]
-    ) -> Any:
-        for supply, parts in local:
-            supply.fill(buffer, parts)
-        for request in requests:
-            for part in request.result():
-                buffer.add(part)
+    def _collect(
+        self, fetch: Fetch, routes: Iterable[Route], buffer: BatchBuffer, possible: list[Supply], together: bool
+    ) -> Collection:
+        """In lock step every rank asks each `possible` supply, even for nothing."""
+        asks, mine = together or self.exchange.serves_any, []
+        wanted: dict[Supply, dict] = {supply: {} for supply in possible if together and self.exchange.lock_step}
+        with self._meter.stage("plan"):
+            for supply, items, rows in routes:
+                if asks and supply in self._remote and len(items):
+                    by_node = rows_by_node(supply.owners(items))
+                    shares = {node: (items[k], k if rows is None else rows[k]) for node, k in by_node.items()}
+                    items, rows = shares.pop(supply.store.cluster.node, (items[:0], None))
+                    wanted |= {supply: shares} if shares else {}
+                if len(items):
+                    mine.append((supply, items, rows))
+        remote = [
+            self.exchange.request(Request(self._remote[supply], fetch.epoch, fetch.start, shares, buffer, together))
+            for supply, shares in wanted.items()
+        ]
+        with self._meter.stage("plan"):
+            return Collection(
+                buffer,
+                [(each, _begun(buffer, each, fetch.epoch, items, rows, asks)) for each, items, rows in mine],
+                remote,
+            )
+
+    def _start_decoding(self, jpegs: GpuJpegs, fetch: Fetch, together: bool) -> tuple[np.ndarray, list[Future]]:
+        """The rows that are left for the ordinary supplies, and the parts that the others will be."""
+
+        def decode(supply: EncodedSupply, rows: np.ndarray, files: Collection) -> list[Part]:
+            return jpegs.parts(supply, fetch.epoch, fetch.keys[rows], rows, files.complete().finish(None))
+
+        left, futures = np.ones(len(fetch.ids), bool), []
+        for supply in self.supply.encoded.values():
+            rows = np.flatnonzero(supply.takes(fetch.ids))
+            left[rows], buffer = False, BatchBuffer(supply.fields, len(rows), jpegs.pool)
+            files = self._collect(
+                fetch, [(supply, fetch.keys[rows], None)], buffer, [supply] * (not supply.is_local), together
+            )
+            futures.append(jpegs.thread.submit(decode, supply, rows, files))
+        return np.flatnonzero(left), futures
+
+    def _make(self, fetch: Fetch, delivery: Delivery, collection: Collection) -> Any:
+        buffer = collection.complete()
         if self._has_user_steps:
             sent, buffer = buffer, delivery.buffer(len(fetch.keys))
             if len(fetch.keys):

@@ -19,7 +19,7 @@ from hpcreader.exchange.supply import StaticSupply
 from hpcreader.feed import cuda
 from hpcreader.feed.delivery import Delivery
 from hpcreader.feed.pinned import PinnedDelivery
-from hpcreader.kernels.buffer import Part, as_plan
+from hpcreader.kernels.buffer import BatchBuffer, Part, as_plan
 from hpcreader.store.layout import MEMORY
 from hpcreader.transforms import BoundPipeline
 
@@ -155,6 +155,11 @@ def _made(delivery: Delivery, part: Part) -> dict[str, Any]:
     delivery.fields = {n: field.row if len(plans[n].shape) < len(field.shape) else field for n, field in fields.items()}
     buffer = delivery.buffer(len(next(iter(plans.values()))))
     buffer.add(part)
+    return values_of(delivery, buffer)
+
+
+def values_of(delivery: Delivery, buffer: BatchBuffer) -> dict[str, Any]:
+    """Of the finished fetch, on the CPU."""
     columns = delivery.hand_over(delivery.finish(buffer))
     values = {name: column.values if isinstance(column, Ragged) else column for name, column in columns.items()}
     return {name: each if isinstance(each, np.ndarray) else each.numpy(force=True) for name, each in values.items()}

@@ -11,6 +11,7 @@ from hpcreader.comm.node_file import aligned_offsets
 from hpcreader.core.columns import Column, Ragged, Views, running_total
 from hpcreader.core.workers import Workers
 from hpcreader.feed.delivery import Delivered
+from hpcreader.feed.gpu_jpegs import OnDevice
 from hpcreader.feed.pinned import PinnedDelivery
 from hpcreader.kernels.buffer import BatchBuffer, Part, made, shapes_of
 from hpcreader.kernels.gpu.applier import GpuApplier, suits
@@ -33,7 +34,8 @@ class DeviceBuffer(BatchBuffer):
     def add(self, part: Part) -> None:
         for name, column in part.columns.items():
             if isinstance(column, ColumnPlan):
-                readable = id(column.source.memory) in self._registered and suits(column)
+                memory = column.source.memory
+                readable = isinstance(memory, OnDevice) or (id(memory) in self._registered and suits(column))
                 (self.for_gpu if readable else self._waiting).append((name, part.rows, column))
             else:
                 self.finished.append((name, part.rows, column))
@@ -63,11 +65,16 @@ class InPlaceDelivery(PinnedDelivery):
     def _queue_work(self, buffer: BatchBuffer) -> Delivered:
         assert isinstance(buffer, DeviceBuffer)
         buffer.flush(self.workers)
+        self._sources += [plan.source.memory for *_, plan in buffer.for_gpu]  # until the kernels have run
         return {name: self._make(name, buffer) for name in self.fields}
 
     def _make(self, name: str, buffer: DeviceBuffer) -> Any:
         field, coefficients = self.fields[name], self.coefficients.get(name)
-        plans = [(rows, plan, True) for each, rows, plan in buffer.for_gpu if each == name]
+        plans = [
+            (rows, plan, not isinstance(plan.source.memory, OnDevice))
+            for each, rows, plan in buffer.for_gpu
+            if each == name
+        ]
         for each, rows, column in buffer.finished:
             if each == name and rows is None and coefficients is None:
                 return self.upload(column).reshape(buffer.count, *field.shape) if field.rows else self.upload(column)

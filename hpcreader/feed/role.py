@@ -131,7 +131,10 @@ class Role:
         return {
             "batches": self._batches,
             "samples": self._samples,
-            **{name: self._meter.counts[name] for name in ("messages", "bytes_received", "read_again")},
+            **{
+                name: self._meter.counts[name]
+                for name in ("messages", "bytes_received", "read_again", "decoded_on_gpu")
+            },
             "seconds": self.seconds(),
             "digests": {epoch: self._digest(epoch) for epoch in list(self._delivered)},
             "path": self._fetcher.delivery.path,

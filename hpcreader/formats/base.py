@@ -103,6 +103,13 @@ class MediaSource(Source, ABC):
     #: Every array of the encoded form, as it stands once `decode` has run on it.
     encoded_fields: Fields
 
+    #: The encoded array that another JPEG decoder could turn into the whole sample, if there is one.
+    jpeg_array: str | None = None
+
+    def suits_any_decoder(self, as_loaded: Sample, encoded: Sample) -> bool:
+        """Whether `jpeg_array` is a JPEG that `decode` found sound and ordinary."""
+        return False
+
     def expect(self, entries: np.ndarray) -> None:
         """Each of these will soon be loaded once, so those that share a file may be read together. It does no I/O."""
 

@@ -17,6 +17,8 @@ from hpcreader.feed.advice import Advisor
 from hpcreader.feed.cursor import Cursor
 from hpcreader.feed.delivery import Delivery
 from hpcreader.feed.fetcher import Fetcher
+from hpcreader.feed.gpu_jpegs import nvimgcodec
+from hpcreader.feed.jpeg_trial import start_decoding
 from hpcreader.feed.prefetch import PrefetchDepth, Prefetcher
 from hpcreader.feed.role import Feed
 from hpcreader.feed.state import identity
@@ -40,6 +42,8 @@ class ReadyRole:
 
 def check_roles(config: Config, readers: Sequence[OpenReader], ranks: int) -> None:
     """Before the preload, which may be long."""
+    if config.data_store.decode == "gpu":
+        nvimgcodec()
     for each in readers:
         reader = each.mixture.reader
         tiles_of(config, reader)
@@ -79,6 +83,7 @@ def choose_exchange(config: Config, roles: Sequence[ReadyRole], rank: Rank) -> E
 def start_feed(config: Config, role: ReadyRole, exchange: Exchange, delivery: Delivery, rank: Rank) -> Feed:
     """Collective, since all ranks must fetch the same steps at once."""
     supply, pipeline, steps, cluster = role.supply, role.user_steps.pipeline, role.planner.steps, rank.cluster
+    delivery, jpegs = start_decoding(supply, pipeline, delivery, role.planner.skipped, cluster)
     sizes, paths = zip(
         *cluster.gather((max(map(supply.size_of, (pipeline.sent, pipeline.fields))), delivery.path)), strict=True
     )
@@ -90,7 +95,7 @@ def start_feed(config: Config, role: ReadyRole, exchange: Exchange, delivery: De
     )
     depth = PrefetchDepth.of((max(sizes) + 8) * -(-steps.batch_size // steps.ranks), wide, exchange, gradual=background)
     return Feed(
-        Prefetcher(Fetcher(supply, exchange, role.user_steps, delivery), role.planner, depth),
+        Prefetcher(Fetcher(supply, exchange, role.user_steps, delivery, jpegs), role.planner, depth),
         role.identity,
         Cursor(steps),
         Advisor(supply.role, supply.meter, rank.workers.count + 1, speaks=cluster.rank == 0),

@@ -13,8 +13,8 @@ import numpy as np
 from hpcreader.core.columns import running_total
 from hpcreader.order.keys import GOLDEN, derive_key, random_words, uniform
 
-ROUNDS = 4
-FEWEST_BITS = 4  # a network on fewer is far from even
+FEWEST_BITS = 4
+ROUNDS, FEW_BITS, MORE_ROUNDS = 4, 8, 12  # a network on few bits needs more rounds to be even
 GUIDE_BITS = 14
 
 
@@ -90,10 +90,19 @@ class Chains:
 
 def _network(values: np.ndarray, keys: np.ndarray, bits: np.ndarray, backwards: bool) -> np.ndarray:
     """A Feistel network that needs no tables, so that each value can have a key and a width of its own."""
+    few = bits <= FEW_BITS
+    if few.all() or not few.any():
+        return _rounds(values, keys, bits, MORE_ROUNDS if few.any() else ROUNDS, backwards)
+    result = _rounds(values, keys, bits, ROUNDS, backwards)
+    result[few] = _rounds(values[few], keys[few], bits[few], MORE_ROUNDS, backwards)
+    return result
+
+
+def _rounds(values: np.ndarray, keys: np.ndarray, bits: np.ndarray, count: int, backwards: bool) -> np.ndarray:
     low_bits = bits >> np.uint64(1)
     halves = [values.view(np.uint64) & ((np.uint64(1) << low_bits) - np.uint64(1)), values.view(np.uint64) >> low_bits]
     unused = np.uint64(64) - low_bits, np.uint64(64) - bits + low_bits
-    for turn in range(ROUNDS)[:: -1 if backwards else 1]:
+    for turn in range(count)[:: -1 if backwards else 1]:
         mixed = halves[1 - turn % 2] + keys
         mixed *= np.uint64((2 * turn + 1) * int(GOLDEN) % 2**64)
         mixed ^= mixed >> np.uint64(32)

@@ -1,7 +1,7 @@
 """Images and videos that are not held decoded: their encoded bytes, and the way from those to samples."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import takewhile
@@ -18,6 +18,7 @@ from hpcreader.core.stamps import check_digest
 from hpcreader.core.workers import Workers
 from hpcreader.formats import MediaSource
 from hpcreader.kernels.plan import ColumnPlan
+from hpcreader.order.keys import GOLDEN
 from hpcreader.store.heap import Heap
 from hpcreader.store.layout import MEMORY, SPILL
 from hpcreader.store.reading import RecordReader
@@ -38,6 +39,8 @@ class Decoder:
         self.baked_steps = len(list(takewhile(lambda steps: all(step == steps[0] for step in steps), shared)))
         self.digests: np.ndarray | None = None  # of each entry as it was first read, shared by the node
         self.encoded: Heap | None = None
+        self.usual: np.ndarray | None = None  # under `decode: gpu`, the records that a GPU may decode; shared too
+        self.gpu_share = 0.0  # of the records; those are never held decoded
         self.encoded_size = self.decoded_size = self.compact_size = 0  # of a record, on average
 
     def record_fields(self) -> tuple[Fields, Fields]:
@@ -64,7 +67,10 @@ class Decoder:
 
     def decode(self, record: int, encoded: Sample, meter: Meter) -> Sample:
         """The whole image or video. It also completes `encoded` for being held."""
+        as_loaded = dict(encoded)
         decoded = self._files.attempt(meter, "decode", [record], partial(self._source.decode, encoded))
+        if self.usual is not None:
+            self.usual[record] = self._source.suits_any_decoder(as_loaded, encoded)
         encoded |= {SHAPE.format(name): np.array(decoded[name].shape) for name in self._pixels}
         return decoded
 
@@ -98,16 +104,31 @@ class Decoder:
         workers.each(extract, len(ids))
         return {name: plan.source for name, plan in plans_of(samples).items()}
 
+    def for_gpu(self, ids: np.ndarray) -> np.ndarray:
+        """Which of these are in the GPU's share. Any run of ids has its part of them."""
+        return (ids.astype(np.uint64) * GOLDEN >> np.uint64(48)) < self.gpu_share * 2**16
+
+    def files_of(
+        self, ids: np.ndarray, workers: Workers, meter: Meter, own: bool
+    ) -> Iterator[tuple[np.ndarray, dict[str, Views]]]:
+        """Some of the indices at a time, with those samples' encoded records."""
+        groups = self._groups(ids, workers, meter) if own else []
+        yield from (group for group in groups if len(group[0]))
+        if len(rest := np.setdiff1d(np.arange(len(ids)), np.concatenate([ids[:0], *(rows for rows, _ in groups)]))):
+            blanks = {n: np.zeros(f.shape, f.dtype) for n, f in self._source.encoded_fields.items() if f.fixed}  # type: ignore[type-var]
+            records: list[Sample] = [{}] * len(rest)
+            workers.each(lambda k: records.__setitem__(k, blanks | self.load(ids.item(rest[k]), meter)), len(rest))
+            meter.counts["read_again"] += len(rest)
+            yield rest, {name: plan.source for name, plan in plans_of(records).items()}
+
     def usage(self) -> Counter[str]:
         assert self.encoded
         return self.encoded.usage()
 
-    def _held(
-        self, ids: np.ndarray, boxes_read: Callable | None, workers: Workers, meter: Meter
-    ) -> tuple[dict[int, tuple[dict[str, Views], int]], dict[int, int]]:
-        """By index, of the samples that are held: their records, and how many rows of pixels will be read."""
+    def _groups(self, ids: np.ndarray, workers: Workers, meter: Meter) -> list[tuple[np.ndarray, dict[str, Views]]]:
+        """The indices and the records of those in memory, and of any in spill."""
         if self.encoded is None:
-            return {}, {}
+            return []
         slots = self._selection.slots(ids)
         places = self.encoded.places(slots)
         places = np.full(len(ids), MEMORY) if places is None else places
@@ -116,6 +137,13 @@ class Decoder:
         if len(spilled):
             with meter.stage("spill", lambda: "reading the spill file"):
                 groups.append((spilled, self.encoded.from_spill(slots[spilled], workers)))
+        return groups
+
+    def _held(
+        self, ids: np.ndarray, boxes_read: Callable | None, workers: Workers, meter: Meter
+    ) -> tuple[dict[int, tuple[dict[str, Views], int]], dict[int, int]]:
+        """By index, of the samples that are held: their records, and how many rows of pixels will be read."""
+        groups = self._groups(ids, workers, meter)
         held = {index: (views, row) for indices, views in groups for row, index in enumerate(indices.tolist())}
         images = [name for name, field in self._pixels.items() if field.kind == "image"]
         if not boxes_read or len(held) < len(ids) or not images:

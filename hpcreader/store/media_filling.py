@@ -1,5 +1,6 @@
 """The preload of images and videos."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,19 +23,22 @@ from hpcreader.store.store import Store
 
 DECODED_AT_ONCE, MOST_AT_ONCE = 4 * 2**20, 64  # bytes and records, over which a thread spreads the cost of holding them
 RECORD_OVERHEAD = 64  # bytes of alignment
+GPU_RATE, CORE_RATE = 10_000, 500  # photographs that an H200's decoder, and one core, decode in a second
 SAFETY = 1.1  # on estimated sizes
 
 
 class MediaFiller(HeapFiller):
     """Images and videos are held decoded while there is room for that, and otherwise encoded."""
 
-    def __init__(self, store: Store, meter: Meter) -> None:
+    def __init__(self, store: Store, meter: Meter, for_gpu: bool) -> None:
         super().__init__(store, meter)
         assert store.decoder
         self._decoder = store.decoder
         self._probed: dict[int, Sample] = {}  # kept, so as to be read once
         self._shapes: Fields | None = None
         self._assumed: Fields = {}
+        if for_gpu and store.source.jpeg_array:  # type: ignore[union-attr]
+            self._decoder.usual = self.cluster.node_array((len(store.catalog),), np.bool_)
 
     def probe(self) -> None:
         decoder, sizes = self._decoder, []
@@ -60,6 +64,17 @@ class MediaFiller(HeapFiller):
         decoder.baked_steps, decoder.decoded_size = (decoder.baked_steps, baked) if baked <= decoded else (0, decoded)
         self.store.sample_size = decoded
         decoder.compact_size = min(decoder.encoded_size, decoder.decoded_size)
+
+    def share_with_gpu(self, decoded: float) -> None:
+        """That share of the records will fit decoded. The rest are dealt so that the GPU and the cores end together."""
+        share = (1 - decoded) * GPU_RATE / (GPU_RATE + CORE_RATE * (self.store.workers.count + 1))
+        coarse = math.ceil(16 * share) / 16  # so that a little more free memory seldom changes it
+        self._decoder.gpu_share = max(self.cluster.gather(coarse)) if self._decoder.usual is not None else 0
+
+    def sizes(self) -> np.ndarray:
+        """The bytes that this rank's records will take, in their most compact form and decoded."""
+        count = sum(map(len, self.store.placement.mine()))
+        return count * np.array([SAFETY * self._decoder.compact_size, self._decoder.decoded_size])
 
     def allocate(self, arenas: Arenas, hold: str) -> None:
         self._arenas, self._hold = arenas, hold
@@ -156,21 +171,21 @@ class MediaFiller(HeapFiller):
     ) -> None:
         ready_heap, encoded_heap = self._heaps
         baked, as_read = self._decoder.baked(records, decoded), plans_of(encoded)
-        with self._claiming(_record_sizes(baked), _record_sizes(as_read)) as as_decoded:
+        with self._claiming(_record_sizes(baked), _record_sizes(as_read), self._decoder.for_gpu(records)) as as_decoded:
             for heap, plans, chosen in ((ready_heap, baked, as_decoded), (encoded_heap, as_read, ~as_decoded)):
                 if len(rows := np.flatnonzero(chosen)):
                     heap.put(slots[rows], {name: plan.take(rows) for name, plan in plans.items()})
 
     @contextmanager
-    def _claiming(self, decoded: np.ndarray, encoded: np.ndarray) -> Iterator[np.ndarray]:
+    def _claiming(self, decoded: np.ndarray, encoded: np.ndarray, for_gpu: np.ndarray) -> Iterator[np.ndarray]:
         """Which records of these sizes to hold decoded: under `auto`, those that push no later one out of memory."""
         arenas = self._arenas
         with self._lock:
             arenas.promised -= self._promise * len(decoded)
-            extra = np.maximum(decoded - encoded, 0)
+            extra = np.maximum(decoded - encoded, 0) * ~for_gpu
             spare = arenas.memory.room - arenas.promised - np.minimum(decoded, encoded).sum()
             fits = (extra == 0) | (extra.cumsum() <= spare)
-            chosen = fits if self._hold == "auto" else np.full(len(fits), self._hold == "decoded")
+            chosen = fits & ~for_gpu if self._hold == "auto" else np.full(len(fits), self._hold == "decoded")
             claimed = int(np.where(chosen, decoded, encoded).sum())
             arenas.promised += claimed  # until they are written, so that other threads count them
         yield chosen

@@ -38,7 +38,7 @@ def preload(stores: Sequence[Store], settings: DataStore, meter: Meter) -> Memor
     while True:
         wider: dict[int, Fields] = {}
         try:
-            budget = _preload([filler_for(store, meter) for store in stores], settings, replicate)
+            budget = _preload([filler_for(store, meter, settings.decode) for store in stores], settings, replicate)
         except Restart as restart:
             wider[restart.number] = restart.fields
         else:
@@ -54,14 +54,16 @@ def preload(stores: Sequence[Store], settings: DataStore, meter: Meter) -> Memor
         cluster.barrier()
 
 
-def filler_for(store: Store, meter: Meter) -> Filler:
-    fixed = all(field.fixed for field in store.fields.values())
-    return (MediaFiller if store.decoder else TableFiller if fixed else RaggedFiller)(store, meter)
+def filler_for(store: Store, meter: Meter, decode: str = "cpu") -> Filler:
+    """Collective."""
+    if store.decoder:
+        return MediaFiller(store, meter, for_gpu=decode == "gpu")
+    return (TableFiller if all(field.fixed for field in store.fields.values()) else RaggedFiller)(store, meter)
 
 
 def preload_in_background(stores: Sequence[Store], settings: DataStore, meter: Meter) -> BackgroundPreload:
     """Collective. Only a few samples are read now, for their sizes."""
-    cluster, fillers = stores[0].cluster, [filler_for(store, meter) for store in stores]
+    cluster, fillers = stores[0].cluster, [filler_for(store, meter, settings.decode) for store in stores]
     budget, began = MemoryBudget(cluster, settings), time.monotonic()
     for filler in fillers:
         filler.place(replicated=False, longest=1 if by_the_file(filler) and isinstance(filler, TableFiller) else None)
@@ -112,6 +114,11 @@ def _allocate(fillers: Sequence[Filler], settings: DataStore, budget: MemoryBudg
     arenas = Arenas(heaped[0].cluster, budget, heaped[0].store.placement.replicated)  # they share what tables leave
     for filler in heaped:
         filler.allocate(arenas, settings.hold)
+    if settings.decode == "gpu" and (media := [filler for filler in heaped if isinstance(filler, MediaFiller)]):
+        compact, whole = np.sum([filler.sizes() for filler in media], axis=0)
+        fitting = np.clip((arenas.memory.room - compact) / (whole - compact), 0, 1) if whole > compact else 1
+        for filler in media:
+            filler.share_with_gpu({"auto": fitting, "encoded": 0, "decoded": 1}[settings.hold])
     return arenas
 
 

@@ -160,8 +160,8 @@ def test_a_state_never_leaves_a_rank_with_nothing_unasked(train):
 
 
 def test_resuming_works_out_nothing_before_its_position(train, monkeypatch):
-    asked, ids_at = [], Order.ids_at
-    monkeypatch.setattr(Order, "ids_at", lambda self, e, p: asked.append((e, int(p[0]))) or ids_at(self, e, p))
+    asked, keys_at = [], Order.keys_at
+    monkeypatch.setattr(Order, "keys_at", lambda self, e, p: asked.append((e, int(p[0]))) or keys_at(self, e, p))
     train.load_state_dict(train.state_dict() | {"epoch": 10**12, "position": 15})
     assert places(train) == whole(10**12, 3)
     assert min(asked) == (10**12, 15)
@@ -205,7 +205,7 @@ def test_another_split_or_label_is_refused(tmp_path):
     ("change", "said"),
     [
         ({"version": 3}, "has version 3"),
-        ({"order_version": 2}, "order version 2"),
+        ({"order_version": 3}, "order version 3"),
         ({"position": 24}, "damaged"),
         ({"position": "5"}, "damaged"),
         ({"epoch": -1}, "damaged"),

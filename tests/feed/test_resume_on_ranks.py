@@ -121,8 +121,8 @@ def cases(folder, images, damaged, rows):
 
     found["run"] = run_command(folder / "job.yaml")
     if rank == 3:  # from here on it swaps two of its samples in each step
-        ids_at = Order.ids_at
-        Order.ids_at = lambda self, epoch, positions: ids_at(self, epoch, (positions ^ 1).clip(max=self.size - 1))
+        keys_at = Order.keys_at
+        Order.keys_at = lambda self, epoch, positions: keys_at(self, epoch, (positions ^ 1).clip(max=self.size - 1))
     found["faulty run"] = run_command(folder / "job.yaml")
     found["faulty stats"] = job([0, 1, 2, 3], images, None, run_on)
     return found

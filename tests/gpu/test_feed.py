@@ -10,6 +10,7 @@ import pytest
 import torch
 from fake_cuda import FakeCuda
 from launching import on_ranks
+from samples import forms
 
 import hpcreader
 from hpcreader.exchange import reply
@@ -49,6 +50,25 @@ def test_samples_that_are_not_ready_in_memory_join_the_same_batches(kernels, kin
     reader = READERS[kind](tmp_path)
     ours = read(reader, "cuda", 1, path="gpu", data_store={"max_mem": max_mem, "hold": "decoded"})
     assert list(map(made.samples_of, ours)) == list(map(made.samples_of, read(reader, "cpu", 1)))
+
+
+@pytest.mark.parametrize("form", forms.FORMS)
+def test_every_form_of_sample_does_too(gpu, form, tmp_path):
+    reader = forms.FORMS[form](tmp_path).reader | {"absolute_sample_count": 4}
+    ours = read(reader, "cuda", 1, path="pinned copy" if form == "graphs" else gpu[1])
+    assert [forms.plain(batch.to("cpu")) for batch in ours] == list(map(forms.plain, read(reader, "cpu", 1)))
+
+
+def test_the_gpu_takes_over_once_the_store_is_full(kernels, tmp_path):
+    reader, deadline = READERS["crops"](tmp_path), time.monotonic() + 60
+    with hpcreader.open(made.config(reader, batch=5, device="cuda", data_store={"preload": "background"})) as data:
+        paths, batches = [data["train"].stats()["path"]], []
+        while paths[-4:] != ["gpu"] * 4:  # by when those that were fetched ahead have come
+            batches += data["train"]
+            paths.append(data["train"].stats()["path"])
+            assert time.monotonic() < deadline
+    assert paths[0] == "pinned copy"
+    assert list(map(made.samples_of, batches)) == list(map(made.samples_of, read(reader, "cpu", len(batches), 5)))
 
 
 def on_a_made_up_gpu(readers):

@@ -14,6 +14,7 @@ from hpcreader.comm import Cluster
 from hpcreader.core.columns import Ragged
 from hpcreader.core.fields import Field
 from hpcreader.feed import cuda
+from hpcreader.feed.delivery import cut
 
 pytest.importorskip("triton")
 
@@ -39,14 +40,12 @@ def on_gpu(kernels, monkeypatch):
     def make(plan, coefficients=None):
         fields = {"x": Field(plan.dtype, (None,) * len(plan.shape))}
         pipeline = SimpleNamespace(fields=fields, coefficients={"x": coefficients} if coefficients else {})
-        delivery = in_place.InPlaceDelivery(pipeline, None, device, plan.source.memory)
+        delivery = in_place.InPlaceDelivery(pipeline, None, device, [plan.source.memory])
         buffer = delivery.buffer(len(plan))
         buffer.add(Part(None, {"x": plan}))
         assert buffer.for_gpu or not plan.passes
         buffer.for_gpu, buffer._waiting = [("x", None, plan)], []
-        return [
-            each.cpu().numpy() for each in delivery.cut(delivery.hand_over(delivery.finish(buffer)), 0, len(plan))["x"]
-        ]
+        return [each.cpu().numpy() for each in cut(delivery.hand_over(delivery.finish(buffer)), 0, len(plan))["x"]]
 
     yield SimpleNamespace(registered=registered, make=make)
     cuda.unregister(memory, device)

@@ -66,12 +66,13 @@ def few_samples(readers):
     seen = []
     for exchange in ("direct", "allgather"):
         for last_batch in ("short", "pad", None):
-            config = made.config(*readers, batch=4, last_batch=last_batch, data_store={"exchange": exchange})
+            own = [reader | {"last_batch": last_batch} for reader in readers]
+            config = made.config(*own, batch=4, last_batch=None, data_store={"exchange": exchange})
+            if last_batch is None:
+                with pytest.raises(hpcreader.ConfigError, match=r'"drop".*"pad".*"short"'):
+                    hpcreader.open(config)
+                continue
             with hpcreader.open(config) as data:
-                if last_batch is None:
-                    with pytest.raises(hpcreader.ConfigError, match=r'"drop".*"pad".*"short"'):
-                        data["train"]
-                    continue
                 for role in data:
                     [batch] = data[role]
                     shape = tuple(batch["data"].shape)

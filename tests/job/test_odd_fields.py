@@ -5,6 +5,7 @@ import os
 
 import made
 import numpy as np
+import pytest
 import torch
 from launching import TESTS, on_ranks
 
@@ -48,16 +49,14 @@ def keys_by_parity(sample, rng):
 
 
 def first_error(config):
-    with hpcreader.open(config) as data:
-        try:
-            list(data["train"])
-        except hpcreader.DataError as error:
-            return str(error)
+    with pytest.raises(hpcreader.DataError) as raised:
+        hpcreader.open(config)
+    return str(raised.value)
 
 
-def test_a_call_whose_keys_vary_is_explained_on_the_node_that_asked(tmp_path):
+def test_a_call_whose_keys_vary_is_explained_on_every_node(tmp_path):
     call = [{"call": {"function": "test_odd_fields:keys_by_parity"}}]
     config = made.config(made.hdf5_rows(tmp_path) | {"transforms": call}, batch=40)
     paths = {"PYTHONPATH": os.pathsep.join([str(TESTS), str(TESTS / "job")])}
-    errors = on_ranks(first_error, config, ranks=2, nodes=2, env=paths).results
-    assert errors == ['the "call" transform of role "train" must give every sample the same keys'] * 2
+    first, second = on_ranks(first_error, config, ranks=2, nodes=2, env=paths).results
+    assert first == second and "must give every sample the same keys" in first

@@ -119,7 +119,7 @@ def test_data_that_has_moved_is_found_by_overrides(tmp_path):
     ("old", "new", "said"),
     [
         ('record":2', 'record":3', "has version 3"),
-        ('"order_version":1', '"order_version":2', "order version 2"),
+        ('"order_version":1', '"order_version":3', "order version 3"),
         ("}]}\n", "", "damaged"),
         ('"skipped":[]', '"skipped":"x"', "damaged"),
         ('"ranks":1', '"ranks":null', "damaged"),

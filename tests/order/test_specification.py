@@ -1,7 +1,7 @@
 """docs/order.md, written again in plain Python, and the golden files that pin it.
 
-A golden file is a stored format: if one of these tests fails, users' states and records no longer hold. Change
-ORDER_VERSION, never just the file.
+A golden file is a stored format: if one of these tests fails, users' states and records no longer hold. Add
+an order version, never just the file.
 """
 
 import json

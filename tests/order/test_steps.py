@@ -59,7 +59,7 @@ def test_a_start_inside_a_step_goes_on_from_there_and_leaves_no_rank_out(steps, 
 @settings(max_examples=150)
 @given(cuts, st.sets(st.integers(0, 59), max_size=12), st.integers(1, 5), st.booleans())
 @example(Steps(3, 8, 4, "pad"), {0, 1}, 1, False)
-def test_windows_give_each_rank_its_share_less_the_holes(steps, damaged, window, shuffle):
+def test_fetches_give_each_rank_its_share_less_the_holes(steps, damaged, window, shuffle):
     selected = np.arange(steps.samples) * 2
     order = Order("train", 5, shuffle, steps.samples, selected)
     skipped = [2 * place for place in sorted(damaged) if place < steps.samples][: steps.samples - 1]
@@ -77,7 +77,7 @@ def test_windows_give_each_rank_its_share_less_the_holes(steps, damaged, window,
         planner, got, sizes, own = Planner(order, steps, rank, np.array(skipped, np.int64)), [], [], 0
         for run in takewhile(lambda run: run.epoch == 3, planner.fetches(3, 0, window)):
             valid = [True] * len(run.ids) if run.valid is None else run.valid.tolist()
-            for first, last, _, size, term in run.steps:
+            for first, last, _, _, size, term in run.steps:
                 got.append(list(zip(run.ids.tolist(), valid, strict=True))[first:last])
                 sizes, own = [*sizes, size], own + term
         assert got == [expected(np.array_split(step, steps.ranks)[rank].tolist()) for step in plain_steps(steps)]

@@ -38,6 +38,14 @@ class ImageSource(ImageFiles):
     def fields(self) -> Fields:  # type: ignore[override]
         return {"data": Field(self._type.dtype, (self._type.bands, None, None), "image")}
 
+    @cached_property
+    def jpeg_array(self) -> str | None:  # type: ignore[override]
+        return "data" if (self._type.dtype, self._type.bands) == (np.uint8, 3) else None
+
+    def suits_any_decoder(self, as_loaded: Sample, encoded: Sample) -> bool:
+        unmended = np.array_equal(as_loaded["data"], encoded["data"])
+        return bool(encoded["size_offset"][0]) and unmended and top.is_usual(encoded["data"])
+
     def decode(self, encoded: Sample) -> Sample:
         picture, jpeg = decode_image(encoded["data"], self.reader.pixels)
         values = values_of(picture, self._type) if self.reader.pixels == "stored" else picture.values

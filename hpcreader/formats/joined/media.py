@@ -85,6 +85,17 @@ class JoinedMedia(MediaSource):
                 fields[name] = replace(fields[name], dtype=np.dtype(dtype))
         return fields
 
+    @cached_property
+    def jpeg_array(self) -> str | None:  # type: ignore[override]
+        (name, source), *others = self._sources.items()
+        return (
+            f"{name}/{source.jpeg_array}" if source.jpeg_array and not others and not self._specs[name].dtype else None
+        )
+
+    def suits_any_decoder(self, as_loaded: Sample, encoded: Sample) -> bool:
+        [(name, source)] = self._sources.items()
+        return source.suits_any_decoder(_below(name, as_loaded), _below(name, encoded))
+
     def load(self, entry: int) -> Sample:
         encoded: Sample = {}
         for name, source in self._sources.items():

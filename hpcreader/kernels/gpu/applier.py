@@ -31,7 +31,11 @@ def suits(plan: ColumnPlan) -> bool:
     sizes, size = source.sizes(), np.prod(plan.shapes(), axis=1).max()
     if len(sizes) > 1 and sizes.mean() < SMALL and not plan.passes:
         return False
-    return max(sizes.max(), size, np.max(plan.scratch)) < MOST_VALUES and all(map(_has_kernel, plan.passes))
+    return max(sizes.max(), size, np.max(plan.scratch)) < MOST_VALUES and has_kernels(plan)
+
+
+def has_kernels(plan: ColumnPlan) -> bool:
+    return all(map(_has_kernel, plan.passes))
 
 
 def _has_kernel(each: Pass) -> bool:

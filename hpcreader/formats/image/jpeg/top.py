@@ -31,3 +31,9 @@ def decode_top(encoded: np.ndarray, offset: int, bands: int, rows: int | None) -
     # If strict, it would object to the bytes that are left over.
     simplejpeg.decode_jpeg(shortened, "GRAY" if bands == 1 else "RGB", buffer=pixels, strict=False)
     return pixels
+
+
+def is_usual(encoded: np.ndarray) -> bool:
+    """Whether a sound baseline JPEG has the colours, the sampling and the size on which all decoders agree."""
+    height, width, colours, sampling = simplejpeg.decode_jpeg_header(encoded)
+    return colours in ("YCbCr", "Gray") and sampling in ("444", "422", "420", "Gray") and max(height, width) <= 2**13
