@@ -1,4 +1,4 @@
-"""Opening array files on one core, from the list to a full store, beside reading them with h5py or NumPy."""
+"""Opening array files on one core, from the list to a full store, beside reading them with h5py, NumPy or zarr-python."""
 
 import os
 import time
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import zarr
 
 import hpcreader
 from benchmarks.report import Row
@@ -24,6 +25,7 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
         yield _groups(folder, 128 * scale)
         yield _files(folder, 32 * scale)
         yield from _numpy(folder, 256 * scale)
+        yield from _zarr(folder, 64 * scale)
 
 
 def _gzip(folder: Path, count: int) -> Iterator[Row]:
@@ -84,6 +86,18 @@ def _numpy(folder: Path, count: int) -> Iterator[Row]:
     for work, save in ((".npz rows", np.savez), (".npz rows, deflated", np.savez_compressed)):
         save(npz, data=values)
         yield _compare(work, [npz], reader, "numpy.load", lambda: dict(np.load(npz)))
+
+
+def _zarr(folder: Path, count: int) -> Iterator[Row]:
+    path, values = folder / "rows.zarr", _pictures(count) / np.float32(255)
+    for work, layout in (
+        ("a chunk a sample", {"chunks": (1, 3, 64, 64)}),
+        ("in shards", {"chunks": (1, 3, 64, 64), "shards": (256, 3, 64, 64)}),
+        ("3 MiB chunks", {"chunks": (64, 3, 64, 64)}),  # where both spend most of their time in zstd itself
+    ):
+        zarr.create_array(path, data=values, compressors=zarr.codecs.ZstdCodec(), overwrite=True, **layout)
+        reader, peer = {"name": "zarr", "sample": "row"}, lambda: {"data": zarr.open_array(path)[:]}
+        yield _compare(f"Zarr with zstd, {work}", [path], reader, "zarr-python", peer)
 
 
 def _pictures(count: int) -> np.ndarray:

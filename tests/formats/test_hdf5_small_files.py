@@ -3,7 +3,7 @@
 import h5py
 import numpy as np
 import pytest
-from array_tools import Files, assert_same, numbers, overwrite
+from array_tools import Files, assert_same, numbers, overwrite, save
 
 from hpcreader.core.errors import DataError
 
@@ -30,6 +30,24 @@ def test_a_file_of_the_same_size_keeps_its_own_meaning(tmp_path, libver, odd):
         zip(Files(*paths, sample="file", fields=["x"]).read()["x"], settings, strict=True)
     ):
         assert_same(found, numbers(each["shape"], each["dtype"], seed).astype("f4") * each["scale"])
+
+
+@pytest.mark.parametrize("fields", [None, ["/x"]])
+@pytest.mark.parametrize("odd", ["packed", "chunked", "linked", "swapped", "unwritten"])
+def test_an_odd_file_among_plain_ones(tmp_path, fields, odd):
+    expected = numbers((COUNT, 3, 4))
+    paths = [save(tmp_path / f"{seed}.h5", {"x": values}) for seed, values in enumerate(expected)]
+    with h5py.File(paths[4], "w", userblock_size=512) as file:
+        if odd == "linked":
+            file["x"] = h5py.ExternalLink(save(tmp_path / "held.h5", {"y": expected[4]}), "y")
+        elif odd == "unwritten":
+            expected[4] = file.create_dataset("x", (3, 4), "f4", fillvalue=7)
+        else:
+            file.create_dataset("x", data=expected[4], dtype=">f4", chunks=(2, 2) if odd == "chunked" else None)
+        if odd == "packed":
+            file["x"].attrs["add_offset"] = np.float32(1)
+            expected[4] += 1
+    assert_same(*Files(*paths, sample="file", fields=fields).read().values(), expected)
 
 
 def test_another_name_is_noticed(tmp_path):

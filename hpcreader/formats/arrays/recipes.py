@@ -51,7 +51,7 @@ def has_counts(specs: Iterable[FieldSpec]) -> bool:
 def wildcards(specs: Iterable[FieldSpec]) -> Iterator[str]:
     """Yield the "g" of each "g/*"."""
     for spec in specs:
-        parent, _, name = _clean(spec.path or "").rpartition("/")
+        parent, _, name = clean(spec.path or "").rpartition("/")
         yield from [parent] if name == "*" else wildcards(spec.pack)
 
 
@@ -73,7 +73,7 @@ def _children_if_open(path: str, tree: Tree) -> list[str] | None:
         return None  # a broken link that the spec excludes
 
 
-def _clean(path: str) -> str:
+def clean(path: str) -> str:
     return "/".join(filter(None, path.split("/")))
 
 
@@ -101,7 +101,7 @@ def in_order_of(first: Recipes, recipes: Recipes) -> Recipes:
 def _recipe(spec: FieldSpec, name: str, tree: Tree) -> Recipe:
     if spec.pack:
         return Recipe(spec, parts=tuple(_recipe(_as_part_of(spec, part, name), name, tree) for part in spec.pack))
-    path = _clean(spec.path or _only_array(name, tree))
+    path = clean(spec.path or _only_array(name, tree))
     parent, _, last = path.rpartition("/")
     if last != "*":
         return Recipe(spec, *locate(path, tree))
@@ -165,7 +165,7 @@ def _members(array: str, members: tuple[str, ...], tree: Tree) -> list[str]:
 
 def locate(path: str, tree: Tree) -> tuple[str, tuple[str, ...]]:
     """Return the array that a path leads to, and the compound members that follow."""
-    path = _clean(path)
+    path = clean(path)
     names = path.split("/")
     for count in range(len(names), 0, -1):
         array, members = "/".join(names[:count]), tuple(names[count:])

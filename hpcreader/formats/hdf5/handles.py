@@ -92,7 +92,8 @@ class Hdf5File(DataFile):
         holder = self.linked(name)
         return h5o.open(self.handle(), path), holder
 
-    def _open(self) -> h5f.FileID:
+    def open(self) -> h5f.FileID:
+        """Return a new handle, which is not kept."""
         try:
             return h5f.open(os.fsencode(self.path), h5f.ACC_RDONLY, _ACCESS)
         finally:
@@ -101,14 +102,14 @@ class Hdf5File(DataFile):
     def _close_leftovers(self) -> None:
         """A notebook keeps its last error, whose frames keep the file open while the user mends it."""
         with suppress(OSError), H5PY_LOCK:
-            for leftover in h5f.get_obj_ids(self._open(), h5f.OBJ_ALL):
+            for leftover in h5f.get_obj_ids(self.open(), h5f.OBJ_ALL):
                 while leftover.valid:
                     h5i.dec_ref(leftover)
 
     def handle(self) -> h5f.FileID:
         """Return the file's handle, which closes by itself when the last reference goes."""
         try:
-            return handles.get(self, self._open)
+            return handles.get(self, self.open)
         except OSError as error:
             # Newer formats mark a file that is being written. Only its writer can read it.
             for writer in _writers(self.path):

@@ -17,20 +17,27 @@ from hpcreader.formats.hdf5.virtual import VirtualArray
 
 def open_array(file: Hdf5File, holder: Hdf5File, path: str, dataset: h5d.DatasetID) -> StoredArray:
     """Choose the quickest sure way to read a dataset. `path` leads from `file` to it, and `holder` has it."""
-    shape = dataset.shape
-    if shape is None:
+    if dataset.shape is None:
         raise DataError(f'"{path}" has no shape and no values: leave it out of "fields"')
     if holder.is_unclosed:
         check_all_written(holder, path, dataset)
-    dtype = plain_dtype(dataset)
-    size = 0 if dtype is None else dtype.itemsize * math.prod(shape)
-    # A dataset that was never written has no storage, though it may claim an offset.
-    if dtype is not None and 0 < size == dataset.get_storage_size() and (offset := dataset.get_offset()) is not None:
-        return Contiguous(dtype.base, shape + dtype.shape, holder, offset)
+    if array := contiguous(holder, dataset):
+        return array
     library = LibraryArray(file, holder, path, dataset)
     if library.layout == h5d.VIRTUAL:
         return VirtualArray(library, dataset, open_array)
-    return ChunkedArray(library) if size and library.chunk_shape and _has_plain_chunks(library, dataset) else library
+    return ChunkedArray(library) if library.chunk_shape and _has_plain_chunks(library, dataset) else library
+
+
+def contiguous(holder: Hdf5File, dataset: h5d.DatasetID) -> Contiguous | None:
+    """Return None unless the values lie in one piece of the file, just as NumPy would hold them."""
+    if (offset := dataset.get_offset()) is None or (dtype := plain_dtype(dataset)) is None:
+        return None
+    shape = dataset.shape
+    # A dataset that was never written has no storage, though it may claim an offset.
+    if shape is None or not 0 < dtype.itemsize * math.prod(shape) == dataset.get_storage_size():
+        return None
+    return Contiguous(dtype.base, shape + dtype.shape, holder, offset)
 
 
 def plain_dtype(dataset: h5d.DatasetID) -> np.dtype | None:
@@ -46,7 +53,7 @@ def _plain_dtype(encoded: bytes) -> np.dtype | None:
 
 
 def _has_plain_chunks(library: LibraryArray, dataset: h5d.DatasetID) -> bool:
-    if library.shape != library.extent:
+    if library.shape != library.extent or 0 in library.shape or plain_dtype(dataset) is None:
         return False
     if library.filters == SHUFFLED_GZIP:
         return dataset.get_create_plist().get_filter(0)[2] == (library.dtype.itemsize,)

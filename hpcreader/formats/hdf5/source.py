@@ -11,9 +11,11 @@ from hpcreader.core.fields import Columns, Fields, Sample
 from hpcreader.core.listing import Listing
 from hpcreader.formats.arrays.boxes import Box
 from hpcreader.formats.arrays.lru_cache import LruCache
+from hpcreader.formats.arrays.recipes import clean
 from hpcreader.formats.arrays.source import LAYOUT_MEMORY, TreeSource
 from hpcreader.formats.arrays.tree import Tree
 from hpcreader.formats.base import Contents
+from hpcreader.formats.hdf5.flat_tree import flat_tree
 from hpcreader.formats.hdf5.group_samples import GroupSamples
 from hpcreader.formats.hdf5.handles import Hdf5File, check_library, handles, hdf5_errors
 from hpcreader.formats.hdf5.tree import Hdf5Tree
@@ -28,6 +30,9 @@ class Hdf5Source(TreeSource):
     def __init__(self, reader: Reader, listing: Listing) -> None:
         super().__init__(reader, listing)
         check_library()
+        specs = (reader.fields or {}).values()
+        self._paths = [clean(spec.path) for spec in specs if spec.path] or None
+        self._may_be_flat = self.sample == "file" and all(spec.path for spec in specs) and not self._has_wildcards
         self._group_layouts: LruCache[GroupSamples] = LruCache(lambda: LAYOUT_MEMORY, lambda samples: samples.weight)
 
     def tree(self, entry: int) -> Tree:
@@ -36,6 +41,10 @@ class Hdf5Source(TreeSource):
             return ClassicTree(file, unpack=self.reader.unpack)
         if file.other_signature == HDF4:
             raise DataError("is an HDF4 file, which is another format than HDF5: convert it, as `h4toh5` does")
+        if self._may_be_flat:
+            if tree := flat_tree(file, self._paths):
+                return tree
+            self._may_be_flat = False  # a list's files are mostly alike
         return Hdf5Tree(file, unpack=self.reader.unpack)
 
     def index(self, entry: int) -> Contents:
