@@ -1,4 +1,4 @@
-"""Opening array files on one core, from the list to a full store, beside reading them with h5py, NumPy or zarr-python."""
+"""Opening array files on one core, from the list to a full store, beside reading them with their own libraries."""
 
 import os
 import time

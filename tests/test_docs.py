@@ -5,7 +5,6 @@ import shlex
 import sys
 import textwrap
 import types
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -54,15 +53,17 @@ def test_yaml_examples(page, tmp_path, monkeypatch):
             Pipeline(reader.transforms + (reader.validation_transforms or ()))
 
 
-def test_a_format_is_one_file_and_one_line(tmp_path, monkeypatch):
-    file, line = blocks("docs/arrays.md", "python")
-    module_of("hpcreader.formats.raw", file, monkeypatch)
-    raw = replace(eval(f"{{{line}}}", vars(formats))["raw"], suffixes=(".raw",))
-    monkeypatch.setitem(formats.FORMATS, "raw", raw)
+def test_a_format_is_one_class_in_the_users_package(tmp_path, monkeypatch):
+    (code,), (config,) = blocks("docs/arrays.md", "python"), blocks("docs/arrays.md", "text")
+    assert set(re.findall(r"(?:from|import) (hpcreader\S*)", code)) == {"hpcreader.extend"}
+    module_of("mypackage", "", monkeypatch)
+    module_of("mypackage.events", code, monkeypatch)
+    (reader,) = yaml.safe_load(config)["reader"]
+    monkeypatch.setitem(formats.FORMATS, "events", formats.Format(reader["name"], formats.ARRAY_KEYS))
     rows = np.arange(24, dtype="<f4").reshape(6, 4)
-    rows.tofile(tmp_path / "run 2.raw")
-    assert main(["list", "make", str(tmp_path), "--sample", "row", "--out", str(tmp_path / "list.txt")]) == 0
-    reader = {"name": "raw", "sample_list": str(tmp_path / "list.txt"), "sample": "row"}
+    (tmp_path / "run.evt").write_bytes(b"EVT1\4\0\0\0" + rows.tobytes())
+    (tmp_path / "events.txt").write_text("run.evt\n")
+    reader |= {"name": "events", "sample_list": str(tmp_path / "events.txt")}
     with hpcreader.open({"mini_batch_size": 6, "device": "cpu", "reader": [reader]}) as data:
         (batch,) = data["train"]
     np.testing.assert_array_equal(batch["data"], rows[batch.ids])

@@ -8,10 +8,12 @@ import pytest
 from array_tools import Files, assert_same, numbers, save
 from layouts import BY_PARTS, LAYOUTS
 
+from hpcreader import extend
 from hpcreader.config.indices import as_index
 from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.formats.arrays import stored_arrays
 from hpcreader.formats.hdf5 import chunks, group_samples
+from hpcreader.formats.raw import RawSource
 
 
 @pytest.fixture
@@ -224,6 +226,19 @@ def test_a_mask_has_its_stored_ids_in_any_width(tmp_path):
     assert {field.kind for field in files.catalog.fields.values()} == {"mask"}
     assert_same(files.read()["seg"], np.uint16([*ids, *ids]))
     assert_same(files.read()["wide"], np.int64([*ids, *ids]))
+
+
+def test_a_users_array_needs_only_to_read_rows(monkeypatch):
+    values = numbers((5, 4, 3))
+
+    class Array(extend.StoredArray):
+        def read(self, rows, out):
+            out[...] = values[rows]
+
+    monkeypatch.setattr(RawSource, "tree", lambda *_: extend.SingleArrayTree(Array(values.dtype, values.shape)))
+    for sample, expected in ("row", values[:, [2, 0]]), ("file", values[None, [2, 0]]):
+        files = Files("/", name="raw", stored={"dtype": "f4"}, sample=sample, fields={"data": {"select": [[2, 0]]}})
+        assert_same(files.read()["data"], expected)
 
 
 def test_no_path_means_the_only_array(tmp_path):

@@ -33,7 +33,7 @@ def flat_tree(file: Hdf5File, paths: Sequence[str] | None) -> FlatTree | None:
     """Return None unless these paths, or else all at the top, are contiguous datasets that need no conventions."""
     if file.is_unclosed:
         return None
-    arrays = {}
+    arrays: dict[str, StoredArray] = {}
     try:
         handle, names = file.open(), [] if paths is None else list(map(encode, paths))
         if paths is None:
