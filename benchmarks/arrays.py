@@ -27,6 +27,7 @@ GATHER_TARGETS = {
 LIMIT, FROM_FILE, IN_MEMORY = "gather limit", "DataLoader + h5py", "DataLoader, whole data set in each rank"
 BATCH_INDEXED = "DataLoader in memory, indexed a batch at a time"
 PEER_TARGETS = {("small", FROM_FILE): 25, ("small", IN_MEMORY): 5}
+NEAR = 0.375  # of the limit; twice such a peer is more than the target against the limit itself
 MIB = 2**20
 
 
@@ -40,7 +41,9 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
             yield Row("small, `cache`", rates.pop("cache"), IN_MEMORY, rates[IN_MEMORY], "samples/s", 2)
         for against, theirs in rates.items():
             target = gather_target if against == LIMIT else PEER_TARGETS.get((name, against), 2)
-            yield Row(name, ours, against, theirs, "samples/s", target)
+            near_limit = against != LIMIT and theirs > NEAR * rates[LIMIT]
+            note = f"which is itself {theirs / rates[LIMIT]:.0%} of the limit" * near_limit
+            yield Row(name, ours, against, theirs, "samples/s", None if near_limit else target, note=note)
         yield Row(
             f"{name}, `hpcreader run`",
             workloads.run_rate(workload.config(path), folder),
@@ -63,7 +66,7 @@ def epoch_rates(workload: Workload, path: Path) -> dict[str, float]:
         workloads.check_against(train, whole)
         epochs = min(100, max(4, 2**31 // whole.nbytes))  # so that the head start of prefetch is lost in them
         ours = epochs_of(train, epochs)
-        rates = side_by_side({"ours": ours, LIMIT: _gather_limit(whole, data, workload.batch, epochs)})
+        rates = side_by_side({"ours": ours, LIMIT: gather_limit(whole, data, workload.batch, epochs)})
 
         peers = {
             FROM_FILE: array_peers.data_loader(file["data"], *share),
@@ -80,7 +83,7 @@ def epoch_rates(workload: Workload, path: Path) -> dict[str, float]:
     return rates
 
 
-def _gather_limit(whole: np.ndarray, data: hpcreader.Data, batch: int, epochs: int):
+def gather_limit(whole: np.ndarray, data: hpcreader.Data, batch: int, epochs: int):
     """A bare loop of numpy.take from memory that the node shares into one reused array, with the order given."""
     shared = data.cluster.node_array(whole.shape, whole.dtype)
     shared[data.rank :: RANKS] = whole[data.rank :: RANKS]

@@ -19,7 +19,7 @@ TARGETS = {
     workloads.SMALL: 0.6,
     workloads.TINY: None,
     workloads.VOLUME: None,
-    Workload("field", (5, 301, 117), "float32", 1_500, 6): None,
+    workloads.FIELD: None,
 }
 
 

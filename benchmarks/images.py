@@ -72,9 +72,9 @@ def make_photographs(folder: Path, count: int) -> list[str]:
     return paths
 
 
-def config(folder, hold, transforms):
+def config(folder, hold, transforms, batch=BATCH, device="cpu", **store):
     reader = {"name": "image", "data_filename": str(folder / "images.txt"), "transforms": transforms}
-    settings = {"mini_batch_size": BATCH, "device": "cpu", "threads": CORES, "data_store": {"hold": hold}}
+    settings = {"mini_batch_size": batch, "device": device, "threads": CORES, "data_store": {"hold": hold} | store}
     return {"data_reader": settings | {"reader": [reader]}}
 
 
@@ -89,10 +89,10 @@ def check(folder, paths):
     assert torch.equal(*(first_batch(hold, AUGMENT + NORMALIZE)["data"] for hold in ("decoded", "encoded")))
 
 
-def time_ours(folder, hold, to_float, epochs):
+def time_ours(folder, hold, to_float, epochs, preload="whole"):
     open_config = hpcreader.open  # imports are not timed, as torchvision's are not
     start = time.perf_counter()
-    with open_config(config(folder, hold, AUGMENT + NORMALIZE * to_float)) as data:
+    with open_config(config(folder, hold, AUGMENT + NORMALIZE * to_float, preload=preload)) as data:
         train = data["train"]
         return time_epochs(lambda: train, epochs, start), describe(train.stats()["store"])
 

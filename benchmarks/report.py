@@ -1,6 +1,14 @@
-"""One measured comparison."""
+"""Measured comparisons, and the file that keeps them."""
 
 from dataclasses import dataclass
+from pathlib import Path
+
+RESULTS = Path(__file__).with_name("results.md")
+INTRODUCTION = """# Benchmark results
+
+`python -m benchmarks --save` writes this file. [Performance](../docs/performance.md) describes the machine and the
+method, and explains the rows that miss their targets.
+"""
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,17 @@ class Row:
 
 
 HEADER = "| Work | hpcreader | Against | Its figure | Ratio | Target | Note |\n|---|---|---|---|---|---|---|"
+
+
+def saved() -> dict[str, str]:
+    """The table of each suite."""
+    sections = RESULTS.read_text().split("\n## ")[1:] if RESULTS.exists() else []
+    return {suite: table.strip() for suite, _, table in (section.partition("\n") for section in sections)}
+
+
+def save(suite: str, rows: list[Row]) -> None:
+    tables = saved() | {suite: "\n".join([HEADER, *map(str, rows)])}
+    RESULTS.write_text(INTRODUCTION + "".join(f"\n## {suite}\n\n{table}\n" for suite, table in tables.items()))
 
 
 def _figure(value: float) -> str:

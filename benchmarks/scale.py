@@ -12,7 +12,6 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import psutil
 
 import hpcreader
 from benchmarks import array_peers, workloads
@@ -64,20 +63,22 @@ def rank_costs(workload: Workload, path: Path) -> list[float]:
 
 
 def _planning(samples: int) -> Iterator[Row]:
-    large, memory = _plan_one_rank(samples, 4096)
-    small, _ = _plan_one_rank(samples // 512, 8)
-    note = f"{large * samples / 4096 / 1e6:,.0f} ms an epoch, at most {memory / MIB:.1f} MiB"
+    large, memory = plan_one_rank(Order("train", 0, True, samples), 4096)
+    note = f"{large * 1e3:,.0f} ms an epoch, at most {memory / MIB:.1f} MiB"
+    small, _ = plan_one_rank(Order("train", 0, True, samples // 512), 8)
+    large, small = (seconds * 1e9 * 4096 / samples for seconds in (large, small))
     work = f"planning one rank of 4,096 on {samples:,} samples"
     yield Row(work, large, "one of 8, with as many samples a rank", small, "ns/sample", at_most=True, note=note)
 
 
-def _plan_one_rank(samples: int, ranks: int) -> tuple[float, int]:
-    """The job's own code, with 4 ranks a node: a whole epoch's ids, and which node to ask for each."""
+def plan_one_rank(order: Order, ranks: int) -> tuple[float, int]:
+    """Seconds and bytes for the job's own code, with 4 ranks a node: an epoch's ids, and the node to ask for each."""
+    samples = order.size
 
     def plan_epoch() -> None:
         placement = Placement(samples, 32 * MIB // SMALL.sample_size, np.arange(ranks) // 4, 1)
         steps = Steps(samples, SMALL.batch * ranks, ranks)
-        planner = Planner(Order("train", 0, True, samples), steps, 1, np.empty(0, np.int64))
+        planner = Planner(order, steps, 1, np.empty(0, np.int64))
         for fetch in itertools.takewhile(lambda fetch: fetch.epoch == 0, planner.fetches(0, 0, 32)):
             rows_by_node(placement.owners(fetch.ids))
 
@@ -88,7 +89,7 @@ def _plan_one_rank(samples: int, ranks: int) -> tuple[float, int]:
     plan_epoch()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    return seconds * 1e9 * ranks / samples, peak
+    return seconds, peak
 
 
 def _write_shards(folder: Path, files: int, rows: int) -> dict:
@@ -114,15 +115,14 @@ def _ten_times(folder: Path, size: int) -> Iterator[Row]:
 
 def whole_job(config: dict, epochs: int) -> tuple[float, int]:
     """Seconds, and this rank's private memory."""
-    open_config, process, seconds = hpcreader.open, psutil.Process(), []
-    before = process.memory_info()
+    open_config, seconds, before = hpcreader.open, [], workloads.private_memory()
     for _ in range(3):
         began = time.perf_counter()
         with open_config(config) as data:
             workloads.epochs_of(data["train"], epochs)()
-            after = process.memory_info()
+            after = workloads.private_memory()
         seconds.append(time.perf_counter() - began)
-    return min(seconds), after.rss - after.shared - (before.rss - before.shared)
+    return min(seconds), after - before
 
 
 def _file_system_calls(folder: Path) -> Iterator[Row]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import yaml
 
 from tests import launching
@@ -62,6 +63,7 @@ class Workload:
 TINY = Workload("tiny", (64,), "float32", 2**21, 1024)
 SMALL = Workload("small", (3, 32, 32), "uint8", 2**18, 256)
 GZIP = Workload("gzip", (3, 64, 64), "uint8", 2**15, 128, chunk=64)
+FIELD = Workload("field", (5, 301, 117), "float32", 1_500, 6)
 VOLUME = Workload("volume", (4, 128, 128, 128), "int16", 128, 2)
 
 
@@ -95,6 +97,21 @@ def side_by_side(contestants: dict[str, Callable[[], int]], rounds: int = 5) -> 
     """Median rates, taken in turns so that a noisy moment hits all alike, after a round to warm up."""
     rates = [{name: job_rate(work) for name, work in contestants.items()} for _ in range(rounds + 1)]
     return {name: statistics.median(each[name] for each in rates[1:]) for name in contestants}
+
+
+def in_turns(*contestants: Callable[[], int], rounds: int = 5) -> list[float]:
+    """As `side_by_side`, in one process."""
+
+    def rate(count_samples: Callable[[], int]) -> float:
+        began = time.perf_counter()
+        return count_samples() / (time.perf_counter() - began)
+
+    return np.median([list(map(rate, contestants)) for _ in range(rounds + 1)][1:], axis=0).tolist()
+
+
+def private_memory() -> int:
+    memory = psutil.Process().memory_info()
+    return memory.rss - memory.shared
 
 
 def drain(batches: Iterable, seconds: float = math.inf) -> int:
