@@ -1,8 +1,8 @@
 """One field of many samples, as it lies in the store, on the wire and in a fetch."""
 
-import ctypes
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -119,11 +119,12 @@ class Views:
     def array(self, index: int) -> np.ndarray:
         """One of the views, which must be C-contiguous, as an array that keeps its memory alive."""
         shape = self.shapes[:, index if self.shapes.shape[1] > 1 else 0]
-        buffer: Any = (ctypes.c_char * (int(shape.prod()) * self.dtype.itemsize)).from_address(
-            self.addresses.item(index)
-        )
-        buffer.memory = self.memory
-        return np.ndarray(shape, self.dtype, buffer)
+        interface = {
+            "shape": tuple(shape.tolist()),
+            "typestr": self.dtype.str,
+            "data": (self.addresses.item(index), False),
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface, memory=self.memory))
 
 
 def part_of(column: Column, first: int, stop: int) -> Column:

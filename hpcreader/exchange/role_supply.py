@@ -146,6 +146,7 @@ class RoleSupply:
                 and size < SMALL_ROW
                 and size * len(strand.offsets) < reply.BULKY
                 and isinstance(store.layout, Table)
+                and len(strand.offsets) <= store.placement.extent
             ):
                 yield (spans := SpanSupply(strand, store, *common))
             yield Supply(strand, store, *common, held.foregrounds, spans)

@@ -16,7 +16,7 @@ from hpcreader.kernels.buffer import BatchBuffer, Part
 from hpcreader.kernels.plan import ColumnPlan
 from hpcreader.order import Order
 from hpcreader.store.foreground import Foreground
-from hpcreader.store.layout import MEMORY
+from hpcreader.store.runs import find_runs
 from hpcreader.store.store import Store
 from hpcreader.transforms import BoundPipeline
 
@@ -141,24 +141,17 @@ class SpanSupply(Supply):
     def parts(
         self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, own: bool = True
     ) -> Iterator[Part | None]:
-        layout, length, slots = (
-            self.store.layout,
-            len(self.strand.offsets),
-            self.store.selection.slots(self.records(items)),
-        )
-        places = (
-            layout.places(slots + length - 1) if layout and own and not self.store.filling else np.zeros(len(items))
-        )
-        ready = np.ones(len(items), bool) if places is None else places == MEMORY
-        if layout and ready.any():
-            slots, ready_rows = chosen(slots, rows, ready)
-            views = {held: each.stacked(length) for held, each in layout.views(slots).items()}
-            yield Part(ready_rows, {name: ColumnPlan(views[held]) for name, held in self.strand.names.items()})
-        else:
-            yield None
-        if not ready.all():
+        left = np.ones(len(items), bool)
+        for found in find_runs(self.store, self.records(items), len(self.strand.offsets), self.meter, own):
+            if found is None:
+                yield None
+                continue
+            left[some := slice(None) if found.rows is None else found.rows] = False
+            plans = {name: ColumnPlan(found.views[held]) for name, held in self.strand.names.items()}
+            yield Part(found.rows if rows is None else rows[some], plans)
+        if left.any():
             by_row = Supply(self.strand, self.store, self.pipeline, self.order, self.meter, self.first_id)
-            yield from by_row.parts(epoch, *by_row.route(*chosen(items, rows, ~ready)), own)
+            yield from by_row.parts(epoch, *by_row.route(*chosen(items, rows, left)), own)
 
 
 @dataclass(eq=False)

@@ -13,6 +13,7 @@ from hpcreader.order import Fetch, Planner
 
 FETCH_BYTES = 4_800_000  # few Python calls a sample, yet small enough to stay in the CPU's cache
 WIDEST_FETCH = 8  # times that
+PLANNED_AT_ONCE = 1024  # samples, which repay a millisecond's planning
 HUGE_STEP = 2**28  # bytes, from which a second step in hand would cost more memory than it is worth
 
 
@@ -22,16 +23,20 @@ class PrefetchDepth:
 
     steps_a_fetch: int
     fetches_ahead: int
-    gradual: bool = False  # the first fetches are small, since their files have yet to be read
+    gradual: bool = False  # the first fetches are small, so that the first batch comes soon
 
     @classmethod
-    def of(cls, step_size: int, wide: bool, exchange: Exchange, gradual: bool = False) -> Self:
+    def of(cls, sample_size: int, batch: int, exchange: Exchange, wide: bool, planned: bool, gradual: bool) -> Self:
         """A fetch grows with the other nodes, so that a larger job sends no more messages.
 
-        It is `wide` where the cache does not matter: planning and waking threads, or launching kernels, cost more then.
+        It is `wide` where the cache does not matter, since waking threads or launching kernels costs more. It is wider
+        still where transforms are `planned` over samples that are ready, since that planning is all the Python left.
         """
-        size = FETCH_BYTES * (WIDEST_FETCH if wide else min(max(1, exchange.other_nodes), WIDEST_FETCH))
-        return cls(max(1, size // step_size), (1 if step_size >= HUGE_STEP else 2) * exchange.threaded, gradual)
+        usual = FETCH_BYTES * (WIDEST_FETCH if wide else min(max(1, exchange.other_nodes), WIDEST_FETCH))
+        size = max(usual, min(PLANNED_AT_ONCE * sample_size, int(4.1 * usual)) * planned)
+        steps = max(1, size // (sample_size * batch))
+        ahead = 1 if sample_size * batch >= HUGE_STEP or (size > usual and steps > 1) else 2
+        return cls(steps, ahead * exchange.threaded, gradual or size > usual)
 
 
 class Prefetcher:

@@ -88,6 +88,10 @@ class ArraySource(Source, ABC):
         to, or else one `Ragged` with them all. Raises `WiderFields` if a sample does not fit an inexact catalog.
         """
 
+    def read_runs(self, catalog: Catalog, entry: int, firsts: np.ndarray, out: Mapping[str, np.ndarray]) -> bool:
+        """Fill each (runs, rows, ...) with the rows from these on, if that is quicker than naming every row."""
+        return False
+
     def read_part(
         self, catalog: Catalog, entry: int, row: int, boxes: Mapping[str, tuple[slice, ...]]
     ) -> Sample | None:

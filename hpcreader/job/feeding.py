@@ -84,16 +84,14 @@ def start_feed(config: Config, role: ReadyRole, exchange: Exchange, delivery: De
     """Collective, since all ranks must fetch the same steps at once."""
     supply, pipeline, steps, cluster = role.supply, role.user_steps.pipeline, role.planner.steps, rank.cluster
     delivery, jpegs = start_decoding(supply, pipeline, delivery, role.planner.skipped, cluster)
-    sizes, paths = zip(
-        *cluster.gather((max(map(supply.size_of, (pipeline.sent, pipeline.fields))), delivery.path)), strict=True
-    )
-    background = config.data_store.preload == "background"
-    wide = (
-        "gpu" in paths
-        or (background and delivery.device.type != "cpu")
-        or (pipeline.owner_steps > 0 and not pipeline.has_user_steps)
-    )
-    depth = PrefetchDepth.of((max(sizes) + 8) * -(-steps.batch_size // steps.ranks), wide, exchange, gradual=background)
+    background, usage = config.data_store.preload == "background", role.usage()
+    on_gpu = delivery.path == "gpu" or delivery.successor is not None
+    ready = not background and not usage["not_held"] + usage["spilled"] and usage.get("hold", "decoded") == "decoded"
+    size = max(map(supply.size_of, (pipeline.sent, pipeline.fields))) + 8
+    sizes, on_gpus, all_ready = zip(*cluster.gather((size, on_gpu, ready)), strict=True)
+    compiled = pipeline.owner_steps > 0 and not pipeline.has_user_steps
+    wide, planned, batch = compiled or any(on_gpus), compiled and all(all_ready), -(-steps.batch_size // steps.ranks)
+    depth = PrefetchDepth.of(max(sizes), batch, exchange, wide, planned, gradual=background)
     return Feed(
         Prefetcher(Fetcher(supply, exchange, role.user_steps, delivery, jpegs), role.planner, depth),
         role.identity,

@@ -64,12 +64,17 @@ class Table:
             for name, first in self._first_rows.items()
         }
 
-    def from_spill(self, slots: np.ndarray, workers: Workers) -> dict[str, Views]:
+    def from_spill(self, slots: np.ndarray, workers: Workers, length: int = 1) -> dict[str, Views]:
+        """Each copy is followed by those of the next records, up to that `length`."""
         rows, copies = self._placement.local(slots) - self.in_memory, {}
         for name, size in self._sizes.items():
             column = self._columns[name]
-            copies[name] = Views.of(self._pool.empty((len(rows), *column.shape[1:]), column.dtype))
-            read_spill(self._spill, rows * size + self._spill_starts[name], copies[name].addresses, size, workers)
+            room = self._pool.empty((len(rows) * length, *column.shape[1:]), column.dtype)
+            copies[name], offsets = (
+                Views.of(room, np.arange(len(rows)) * length),
+                rows * size + self._spill_starts[name],
+            )
+            read_spill(self._spill, offsets, copies[name].addresses, size * length, workers)
         return copies
 
     def usage(self) -> Counter[str]:

@@ -14,7 +14,7 @@ from hpcreader.formats.arrays.counts import Counts, Spans, convert_counted
 from hpcreader.formats.arrays.recipes import MAX_LISTED, Recipes, arrays_of
 from hpcreader.formats.arrays.selection import cells_of
 from hpcreader.formats.arrays.steps import Converter, Input
-from hpcreader.formats.arrays.stored_arrays import BAND_BYTES, StoredArray
+from hpcreader.formats.arrays.stored_arrays import BAND_BYTES, Contiguous, StoredArray
 from hpcreader.formats.arrays.tree import Tree
 from hpcreader.formats.arrays.views import Narrowed, Repeated
 
@@ -102,6 +102,17 @@ class FileSamples:
                 self._read_counted(converters, rows, spans, out, fields)
             elif len(converters) > 1 or not self._read_in_place(converters[0], rows, out):
                 self._read_and_convert(converters, rows, out, fields)
+
+    def read_runs(self, firsts: np.ndarray, out: Mapping[str, np.ndarray]) -> bool:
+        """Only if every array lies row after row. Return whether they do."""
+        if self._counts or not all(isinstance(array, Contiguous) for array in self._arrays.values()):
+            return False
+        for converter in self.conversion.converters.values():
+            column, values = out[converter.name], {}
+            for key in converter.inputs:
+                values[key] = self._arrays[key].runs(firsts, column.shape[1])  # type: ignore[attr-defined]
+            converter.put(values, column.reshape(-1, *column.shape[2:]), 0, column.dtype)
+        return True
 
     def _read_in_place(self, converter: Converter, rows: np.ndarray, out: Columns) -> bool:
         column, array = out[converter.name], self._arrays[converter.inputs[0]]

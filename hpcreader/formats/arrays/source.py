@@ -89,6 +89,9 @@ class TreeSource(ArraySource):
         if self.reader.num_labels:
             _check_labels(catalog, entry, rows, out, self.reader.num_labels)
 
+    def read_runs(self, catalog: Catalog, entry: int, firsts: np.ndarray, out: Mapping[str, np.ndarray]) -> bool:
+        return not self.reader.num_labels and self._fitting(catalog, entry).read_runs(firsts, out)
+
     def read_part(self, catalog: Catalog, entry: int, row: int, boxes: Mapping[str, Box]) -> Sample | None:
         if self.sample == "group":
             (group,) = _groups_of(catalog, entry, np.array([row]))

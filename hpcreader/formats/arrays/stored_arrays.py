@@ -118,6 +118,12 @@ class Contiguous(StoredArray):
         else:
             self._source.gather(rows * self.row_bytes + self._offset, out)
 
+    def runs(self, firsts: np.ndarray, length: int) -> np.ndarray:
+        """Return so many rows from each of these, end to end."""
+        out = np.empty((len(firsts), length, *self.shape[1:]), self.dtype)
+        self._source.gather(firsts * self.row_bytes + self._offset, out)
+        return out.reshape(-1, *self.shape[1:])
+
     def read_cells(self, cells: Cells, out: np.ndarray) -> None:
         if self._source.prefers_whole_rows and not is_whole(cells[1:], self.shape[1:]):
             super().read_cells(cells, out)
