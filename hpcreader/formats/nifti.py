@@ -36,7 +36,7 @@ class NiftiSource(TreeSource):
         check_no_local_writer(file)
         head = file.head(LONGEST_HEADER)
         is_gzipped = head.startswith(GZIP)
-        dtype, shape, offset, slope, intercept = self._describe(_inflated_head(file) if is_gzipped else head)
+        dtype, shape, offset, slope, intercept = self._parse(_inflated_head(file) if is_gzipped else head)
         size = offset + dtype.itemsize * math.prod(shape)
         if file.size * (MOST_INFLATION if is_gzipped else 1) < size:
             raise DataError(f"is truncated: its volume needs {size} bytes, but it has {file.size}")
@@ -46,7 +46,7 @@ class NiftiSource(TreeSource):
         scaled = np.promote_types(dtype, np.float64)
         return SingleArrayTree(array, Scaling(scaled, False, np.float64(slope), np.float64(intercept), (), ()))
 
-    def _describe(self, head: bytes) -> tuple[np.dtype, tuple[int, ...], int, float | None, float | None]:
+    def _parse(self, head: bytes) -> tuple[np.dtype, tuple[int, ...], int, float | None, float | None]:
         nibabel: Any = self._nibabel
         kind = next(
             (kind for kind in (nibabel.Nifti1Header, nibabel.Nifti2Header) if kind.may_contain_header(head)), None

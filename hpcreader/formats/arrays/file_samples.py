@@ -66,8 +66,7 @@ class FileSamples:
             self._arrays[key] = Narrowed(array, cells) if cells else array
             if key.counts and key.counts not in self._counts:
                 self._counts[key.counts] = Counts(key.counts, tree)
-        self.count = self._common_length()
-        self.grain = self._grain()
+        self.count, self.grain = (self._common_length(), self._grain()) if conversion.by_row else (1, 1)
         self.weight = conversion.weight + sum(array.weight for array in self._arrays.values())
         self.weight += sum(counts.weight for counts in self._counts.values())
 
@@ -93,7 +92,7 @@ class FileSamples:
         if not key.counts:
             return rows
         rows = min(max(rows, COUNTED_BYTES // max(array.row_bytes, 1)), array.shape[0])
-        return max(1, rows * self.count // max(array.shape[0], 1))
+        return max(1, rows * self._counts[key.counts].samples // max(array.shape[0], 1))
 
     def read(self, rows: np.ndarray, out: Columns, fields: Fields) -> None:
         spans = {path: counts.spans(rows) for path, counts in self._counts.items()}

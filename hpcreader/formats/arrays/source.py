@@ -173,14 +173,19 @@ class TreeSource(ArraySource):
 
     def _samples(self, entry: int, group: str | None = None) -> FileSamples | None:
         def describe() -> FileSamples | None:
-            with self.opening(entry), in_group(group):
-                tree = self.tree(entry) if group is None else self.tree(entry).below(group)
-                if self._by_row and tree.is_empty():
-                    return None
-                tree = RowTree(tree) if self._by_row else tree
-                return self._steps(tree) if self._by_step else FileSamples(self._conversion(tree), tree)
+            with self.opening(entry):
+                if group is None:
+                    return self._file_samples(self.tree(entry))
+                with in_group(group):
+                    return self._file_samples(self.tree(entry).below(group))
 
         return self._layouts.get((entry, group), describe)
+
+    def _file_samples(self, tree: Tree) -> FileSamples | None:
+        if self._by_row and tree.is_empty():
+            return None
+        tree = RowTree(tree) if self._by_row else tree
+        return self._steps(tree) if self._by_step else FileSamples(self._conversion(tree), tree)
 
     def _steps(self, rows: Tree) -> FileSamples:
         recipes = self.recipes(rows)

@@ -23,6 +23,12 @@ class Repeated(View):
         super().__init__(array, (*array.shape[:axis], count, *array.shape[axis:]))
         self._axis = axis
 
+    def read(self, rows: np.ndarray, out: np.ndarray) -> None:
+        if self._axis == 0 and len(rows) == 1:  # the commonest read, of a whole file
+            self._array.read_all(out[0, ...])
+        else:
+            super().read(rows, out)
+
     def read_cells(self, cells: Cells, out: np.ndarray) -> None:
         axis = self._axis
         within = (*cells[:axis], *cells[axis + 1 :])

@@ -99,7 +99,7 @@ class Conventions:
     @cached_property
     def _is_netcdf(self) -> bool:
         """netCDF has signed its files since version 4.4.1. Older ones are known by their dimensions."""
-        if self._names & {DIMENSION_ID, DIMENSION_IDS} or h5a.exists(self._dataset, b"_NCProperties", obj_name=b"/"):
+        if self._names & {DIMENSION_ID, DIMENSION_IDS} or is_signed_by_netcdf(self._dataset):
             return True
         if not self._names or not any(self._scales):
             return False
@@ -143,6 +143,10 @@ class Conventions:
             while path:
                 path = path.rpartition(b"/")[0]
                 yield h5g.open(self._dataset, path or b"/")
+
+
+def is_signed_by_netcdf(within: h5g.GroupID | h5d.DatasetID) -> bool:
+    return h5a.exists(within, b"_NCProperties", obj_name=b"/")
 
 
 def _is_scale(found: object) -> bool:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
-from h5py import h5d
+from h5py import h5a, h5d, h5o
 
 from hpcreader.formats.arrays.stored_arrays import StoredArray
 from hpcreader.formats.arrays.tree import Tree
-from hpcreader.formats.hdf5.conventions import Conventions
+from hpcreader.formats.hdf5.conventions import Conventions, is_signed_by_netcdf
 from hpcreader.formats.hdf5.handles import Hdf5File, decode, encode, file_name
 from hpcreader.formats.hdf5.layouts import contiguous
 
@@ -36,11 +36,15 @@ def flat_tree(file: Hdf5File, paths: Sequence[str] | None) -> FlatTree | None:
     arrays: dict[str, StoredArray] = {}
     try:
         handle, names = file.open(), [] if paths is None else list(map(encode, paths))
+        if is_signed_by_netcdf(handle):
+            return None
         if paths is None:
             handle.links.iterate(names.append)
         for name in names:
-            dataset = h5d.open(handle, name)
-            if file_name(dataset) != file.path or not Conventions(dataset).is_plain:
+            dataset = h5o.open(handle, name)
+            if not isinstance(dataset, h5d.DatasetID) or file_name(dataset) != file.path:
+                return None
+            if h5a.get_num_attrs(dataset) and not Conventions(dataset).is_plain:
                 return None
             if (array := contiguous(file, dataset)) is None:
                 return None
