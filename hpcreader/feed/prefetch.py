@@ -26,13 +26,15 @@ class PrefetchDepth:
     gradual: bool = False  # the first fetches are small, so that the first batch comes soon
 
     @classmethod
-    def of(cls, sample_size: int, batch: int, exchange: Exchange, wide: bool, planned: bool, gradual: bool) -> Self:
-        """A fetch grows with the other nodes, so that a larger job sends no more messages.
+    def of(
+        cls, sample_size: int, batch: int, supplies: int, exchange: Exchange, wide: bool, planned: bool, gradual: bool
+    ) -> Self:
+        """A fetch grows with the supplies and the other nodes, so that a larger mix or job costs no more calls.
 
         It is `wide` where the cache does not matter, since waking threads or launching kernels costs more. It is wider
         still where transforms are `planned` over samples that are ready, since that planning is all the Python left.
         """
-        usual = FETCH_BYTES * (WIDEST_FETCH if wide else min(max(1, exchange.other_nodes), WIDEST_FETCH))
+        usual = FETCH_BYTES * (WIDEST_FETCH if wide else min(supplies * max(1, exchange.other_nodes), WIDEST_FETCH))
         size = max(usual, min(PLANNED_AT_ONCE * sample_size, int(4.1 * usual)) * planned)
         steps = max(1, size // (sample_size * batch))
         ahead = 1 if sample_size * batch >= HUGE_STEP or (size > usual and steps > 1) else 2

@@ -91,7 +91,7 @@ def start_feed(config: Config, role: ReadyRole, exchange: Exchange, delivery: De
     sizes, on_gpus, all_ready = zip(*cluster.gather((size, on_gpu, ready)), strict=True)
     compiled = pipeline.owner_steps > 0 and not pipeline.has_user_steps
     wide, planned, batch = compiled or any(on_gpus), compiled and all(all_ready), -(-steps.batch_size // steps.ranks)
-    depth = PrefetchDepth.of(max(sizes), batch, exchange, wide, planned, gradual=background)
+    depth = PrefetchDepth.of(max(sizes), batch, len(supply.held), exchange, wide, planned, gradual=background)
     return Feed(
         Prefetcher(Fetcher(supply, exchange, role.user_steps, delivery, jpegs), role.planner, depth),
         role.identity,

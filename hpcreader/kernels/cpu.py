@@ -11,13 +11,14 @@ from hpcreader.core.buffers import BufferPool
 from hpcreader.core.columns import address_of, rounded_up
 from hpcreader.core.workers import Workers
 from hpcreader.kernels.machine_code import kernel_address
-from hpcreader.kernels.tables import Pass
+from hpcreader.kernels.tables import SIZE, Pass
 
 #: Bytes that repay waking a thread, where they are only copied. Each pass that computes counts for more.
 THREAD_WORTH, COMPUTING = 4 * 2**20, 4
 #: Less work than this keeps the GIL, since getting it back from a busy thread takes 5 ms.
 GIL_WORTH = 2**18
 
+_PREAD = ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value
 _scratch = BufferPool()
 
 
@@ -53,6 +54,16 @@ def run(chains: Sequence[Chain], workers: Workers | None = None, waits: bool = F
         take_turns()
     else:
         workers.each(take_turns, min(workers.count + 1, units, effort // THREAD_WORTH))
+
+
+def read_many(
+    descriptor: int, offsets: np.ndarray, targets: np.ndarray, sizes: np.ndarray | int, workers: Workers | None = None
+) -> bool:
+    """From a file to these addresses. Return whether all of it could be read."""
+    table = np.stack(np.broadcast_arrays(offsets, targets, sizes))
+    reading = Pass(("read",), table, (np.array([_PREAD, descriptor]),))
+    run([Chain([reading], int(table[SIZE].sum()))], workers, waits=True)
+    return not table[SIZE].any()
 
 
 @cache

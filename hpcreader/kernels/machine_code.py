@@ -18,7 +18,8 @@ from typing import Any
 import xxhash
 
 MODULES = {
-    "moving": ("run", "copy", "gather", "read", "place", "pack"),
+    "moving": ("run", "copy", "gather", "read", "place"),
+    "ordering": ("pack", "shuffle"),
     "resizing": ("blend", "nearest", "bilinear"),
     "editing": ("erase", "recolour", "warp", "blur", "standardize"),
 }

@@ -11,10 +11,10 @@ from functools import cached_property
 import numpy as np
 
 from hpcreader.core.columns import running_total
-from hpcreader.order.keys import GOLDEN, derive_key, random_words, uniform
+from hpcreader.kernels import cpu, tables
+from hpcreader.order.keys import derive_key, random_words, uniform
 
 FEWEST_BITS = 4
-ROUNDS, FEW_BITS, MORE_ROUNDS = 4, 8, 12  # a network on few bits needs more rounds to be even
 GUIDE_BITS = 14
 
 
@@ -37,8 +37,9 @@ class Chains:
         """With no key, a chain goes through its group in order."""
         self.sizes, self.quotas, self.members = sizes, quotas, members
         self._first_members, self._first_indices = running_total(sizes), running_total(quotas)
-        self._keys = None if key is None else random_words(key, np.arange(len(sizes)))
-        self._bits = np.array([max(FEWEST_BITS, (size - 1).bit_length()) for size in sizes.tolist()], np.uint64)
+        bits = np.array([max(FEWEST_BITS, (size - 1).bit_length()) for size in sizes.tolist()], np.uint64)
+        keys = random_words(key or 0, np.arange(len(sizes)))
+        self._groups = None if key is None else np.column_stack([keys, sizes.astype(np.uint64), bits])
         # Looking an index up is several times quicker than searching for it.
         self._shift = max(0, self._first_indices.item(-1).bit_length() - GUIDE_BITS)
         self._guide = self._first_indices.searchsorted(np.arange(2**GUIDE_BITS) << self._shift, side="right") - 1
@@ -73,43 +74,16 @@ class Chains:
 
     def _starts(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """For each group, the shuffle in which the epoch begins, and where in it."""
-        taken = self.quotas.astype(object) * epoch  # which 64 bits may not hold
-        return (taken // self.sizes % 2**63).astype(np.int64), (taken % self.sizes).astype(np.int64)
+        taken = self.quotas.astype(object if epoch >= 2**20 else np.int64) * epoch  # which 64 bits may not hold
+        return (taken // self.sizes & 2**63 - 1).astype(np.int64), (taken % self.sizes).astype(np.int64)
 
     def _shuffled(self, values: np.ndarray, groups: np.ndarray, turns: np.ndarray, backwards: bool) -> np.ndarray:
-        if self._keys is None:
+        if self._groups is None:
             return values
-        keys, bits, sizes = random_words(self._keys[groups], turns), self._bits[groups], self.sizes[groups]
-        result = _network(values, keys, bits, backwards)
-        outside = np.flatnonzero(result >= sizes)
-        while len(outside):
-            result[outside] = again = _network(result[outside], keys[outside], bits[outside], backwards)
-            outside = outside[again >= sizes[outside]]
-        return result
-
-
-def _network(values: np.ndarray, keys: np.ndarray, bits: np.ndarray, backwards: bool) -> np.ndarray:
-    """A Feistel network that needs no tables, so that each value can have a key and a width of its own."""
-    few = bits <= FEW_BITS
-    if few.all() or not few.any():
-        return _rounds(values, keys, bits, MORE_ROUNDS if few.any() else ROUNDS, backwards)
-    result = _rounds(values, keys, bits, ROUNDS, backwards)
-    result[few] = _rounds(values[few], keys[few], bits[few], MORE_ROUNDS, backwards)
-    return result
-
-
-def _rounds(values: np.ndarray, keys: np.ndarray, bits: np.ndarray, count: int, backwards: bool) -> np.ndarray:
-    low_bits = bits >> np.uint64(1)
-    halves = [values.view(np.uint64) & ((np.uint64(1) << low_bits) - np.uint64(1)), values.view(np.uint64) >> low_bits]
-    unused = np.uint64(64) - low_bits, np.uint64(64) - bits + low_bits
-    for turn in range(count)[:: -1 if backwards else 1]:
-        mixed = halves[1 - turn % 2] + keys
-        mixed *= np.uint64((2 * turn + 1) * int(GOLDEN) % 2**64)
-        mixed ^= mixed >> np.uint64(32)
-        mixed *= np.uint64(0xBF58476D1CE4E5B9)
-        mixed >>= unused[turn % 2]
-        halves[turn % 2] ^= mixed
-    return (halves[1] << low_bits | halves[0]).view(np.int64)
+        values, table = values.copy(), np.array([[len(values)]])
+        constants = values, np.stack([groups, turns]), self._groups
+        cpu.run([cpu.Chain([tables.Pass(("shuffle", backwards), table, constants, work=values.nbytes)], values.nbytes)])
+        return values
 
 
 class Weighted:

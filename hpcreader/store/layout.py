@@ -1,6 +1,5 @@
 """What the two ways of holding records have in common."""
 
-import ctypes
 from collections import Counter
 from typing import Protocol
 
@@ -10,11 +9,9 @@ from hpcreader.comm import NodeFile
 from hpcreader.core.columns import Views
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.workers import Workers
-from hpcreader.kernels import tables
-from hpcreader.kernels.cpu import Chain, run
+from hpcreader.kernels.cpu import read_many
 
 NOT_HELD, MEMORY, SPILL = range(3)
-_PREAD = ctypes.cast(ctypes.CDLL(None).pread, ctypes.c_void_p).value
 
 
 class Layout(Protocol):
@@ -39,8 +36,5 @@ class Layout(Protocol):
 def read_spill(
     file: NodeFile, offsets: np.ndarray, targets: np.ndarray, sizes: np.ndarray | int, workers: Workers
 ) -> None:
-    table = np.stack(np.broadcast_arrays(offsets, targets, sizes))
-    reading = tables.Pass(("read",), table, (np.array([_PREAD, file.descriptor]),))
-    run([Chain([reading], int(table[tables.SIZE].sum()))], workers, waits=True)
-    if table[tables.SIZE].any():
+    if not read_many(file.descriptor, offsets, targets, sizes, workers):
         raise ClusterError("cannot read the spill file: check the disk under spill_dir")

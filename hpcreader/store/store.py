@@ -152,16 +152,32 @@ class Store:
             else:
                 distinct, order = np.unique(ids[rows], return_inverse=True)  # in the order of the files
                 meter.counts["read_again"] += len(distinct)
-                yield cut(rows, {name: views.take(order) for name, views in self.read(distinct, meter)[1].items()})
+                yield cut(
+                    rows,
+                    {name: views.take(order) for name, views in self.read(distinct, meter, shared=True)[1].items()},
+                )
 
-    def read(self, ids: np.ndarray, meter: Meter) -> tuple[np.ndarray, dict[str, Views]]:
-        """Ascending, distinct records of arrays from their files: the indices of the sound ones, and their views."""
-        assert isinstance(self.source, ArraySource)
+    def read(self, ids: np.ndarray, meter: Meter, shared: bool = False) -> tuple[np.ndarray, dict[str, Views]]:
+        """Ascending, distinct records of arrays from their files: the indices of the sound ones, and their views.
+
+        If the work is `shared`, each thread reads a part.
+        """
+        source = self.source
+        assert isinstance(source, ArraySource)
         columns: dict[str, Any] = {
             name: self.scratch.empty((len(ids), *field.shape), field.dtype) if field.fixed else []  # type: ignore[arg-type]
             for name, field in self.fields.items()
         }
-        self.files.read_arrays(self.source, ids, columns, meter)
+        threads = (
+            min(self.workers.count + 1, len(ids) * self.sample_size * self.catalog.grain // LARGE) if shared else 1
+        )
+        parts = list(spans(len(ids), max(1, -(-len(ids) // max(1, threads)))))
+        outs: list[Any] = [
+            {name: [] if isinstance(each, list) else each[part] for name, each in columns.items()} for part in parts
+        ]
+        self.workers.each(lambda k: self.files.read_arrays(source, ids[parts[k]], outs[k], meter), len(parts))
+        for name in (name for name, column in columns.items() if isinstance(column, list)):
+            columns[name] = [piece for out in outs for piece in out[name]]
         sound = np.flatnonzero(~np.isin(ids, list(self.files.skipped))) if self.files.skipped else np.arange(len(ids))
         return sound, {
             name: Views.of_pieces(column) if isinstance(column, list) else Views.of(column, sound)

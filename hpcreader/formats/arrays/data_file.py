@@ -8,15 +8,20 @@ from itertools import pairwise
 
 import numpy as np
 
+from hpcreader.core.columns import address_of
 from hpcreader.core.errors import DataError
 from hpcreader.core.stamps import Stamp
 from hpcreader.formats.arrays.cells import runs
 from hpcreader.formats.arrays.lru_cache import LruCache
+from hpcreader.kernels.cpu import read_many
 
 TRIAL_READS, CACHED_READ = 16, 8e-6  # seconds, at most, for a small read from the page cache
 SCRATCH_BYTES = 8 << 20  # bytes handled at a time
 GAP_BYTES = 8 << 10  # reading this many unwanted bytes costs about as much as another call
 FEW_READS = 24  # so few reads are quicker made than planned
+COMPILED_READS = 64  # so many repay a compiled call
+
+Numbers = list[int] | np.ndarray
 
 
 def descriptor_share(divisor: int, most: int) -> int:
@@ -116,7 +121,7 @@ class DataFile(ByteSource):
         pieces = np.count_nonzero(gaps) + 1
         if pieces < 2 * (np.count_nonzero(far) + 1) or pieces * 2 * GAP_BYTES < len(target):
             firsts = np.concatenate(([0], gaps.nonzero()[0] + 1))
-            self._fill(descriptor, offsets[firsts].tolist(), [*(firsts * width).tolist(), len(target)], target)
+            self._fill(descriptor, offsets[firsts], np.append(firsts * width, len(target)), target)
             return
 
         # Many small pieces close together: read across the gaps, then pick.
@@ -131,17 +136,25 @@ class DataFile(ByteSource):
             self._fill(descriptor, offsets[start + firsts].tolist(), bounds, scratch.data)
             items[start:stop] = windows[local]
 
-    def _fill(self, descriptor: _Descriptor, offsets: list[int], bounds: list[int], target: memoryview) -> None:
+    def _fill(self, descriptor: _Descriptor, offsets: Numbers, bounds: Numbers, target: memoryview) -> None:
         """Fill `target[bounds[i]:bounds[i + 1]]` from `offsets[i]`."""
-        number, preadv = descriptor.number, os.preadv
-        began = time.perf_counter()
-        for done, (offset, (start, stop)) in enumerate(zip(offsets, pairwise(bounds), strict=True)):
-            if done == TRIAL_READS and time.perf_counter() - began > TRIAL_READS * CACHED_READ:
-                # The file is not all in the page cache, so let the disk work on the other reads at once.
-                for later, (first, last) in zip(offsets[done:], pairwise(bounds[done:]), strict=True):
-                    os.posix_fadvise(number, later, last - first, os.POSIX_FADV_WILLNEED)
+        number, began = descriptor.number, time.perf_counter()
+        self._fill_each(number, offsets[:TRIAL_READS], bounds[: TRIAL_READS + 1], target)
+        if not len(offsets := offsets[TRIAL_READS:]):
+            return
+        bounds, sizes = bounds[TRIAL_READS:], np.diff(bounds[TRIAL_READS:])
+        if time.perf_counter() - began > TRIAL_READS * CACHED_READ:
+            # The file is not all in the page cache, so let the disk work on the other reads at once.
+            for offset, size in zip(np.asarray(offsets).tolist(), sizes.tolist(), strict=True):
+                os.posix_fadvise(number, offset, size, os.POSIX_FADV_WILLNEED)
+        targets = np.add(bounds[:-1], address_of(np.frombuffer(target, np.uint8)))
+        if len(offsets) < COMPILED_READS or not read_many(number, np.asarray(offsets), targets, sizes):
+            self._fill_each(number, offsets, bounds, target)  # which also finds out what is wrong
+
+    def _fill_each(self, number: int, offsets: Numbers, bounds: Numbers, target: memoryview) -> None:
+        for offset, (start, stop) in zip(offsets, pairwise(bounds), strict=True):
             while start < stop:  # one call moves under 2 GiB
-                count = preadv(number, [target[start:stop]], offset)
+                count = os.preadv(number, [target[start:stop]], offset)
                 if not count:
                     raise DataError(f"{self.path} is truncated: it ends before byte {offset}")
                 start += count

@@ -193,18 +193,3 @@ def _run_of(old: str, new: str, working: str | None, lanes: int, step: int) -> C
             store(target + x * new_size, narrow(values))
 
     return move
-
-
-def pack() -> Callable:
-    """Turn each of so many costs into whether it begins a pack. The second constant has the load and its limit."""
-
-    def kernel(table: int, n: int, i: int, source: int, target: int, work: int, a: int, b: int, c: int) -> int:
-        costs, state = pointer(a, np.int64), pointer(b, np.int64)
-        load, limit = state[0], state[1]
-        for k in range(cell(table, n, i, 0)):
-            begins = load + costs[k] > limit
-            load, costs[k] = costs[k] + (0 if begins else load), begins
-        state[0] = load
-        return 0
-
-    return kernel
