@@ -17,7 +17,9 @@ import hpcreader
 def delivered(config, epoch=3, **overrides):
     with hpcreader.open(config, overrides=overrides) as data:
         data["train"].set_epoch(epoch)
-        return list(data["train"])
+        batches = list(data["train"])
+    assert batches
+    return batches
 
 
 def everything(batch):
@@ -115,10 +117,8 @@ def test_a_split_role_has_its_own_transforms(tmp_path):
     split = {"validation_fraction": 0.3, "validation_transforms": [{"center_crop": {"height": 5, "width": 5}}]}
     config = made.config(kinds.pngs(tmp_path) | split, batch=4)
     with hpcreader.open(config) as data:
-        for batch in data["validate"]:
-            assert everything(hpcreader.replay(data.record, epoch=0, step=batch.step, role="validate")) == everything(
-                batch
-            )
+        replayed = [hpcreader.replay(data.record, epoch=0, step=step, role="validate") for step in (0, 1)]
+        assert list(map(everything, replayed)) == list(map(everything, data["validate"]))
 
 
 def test_neither_mpi_nor_torch_is_needed(tmp_path):
