@@ -71,6 +71,7 @@ class Fetcher:
 
     def close(self) -> None:
         self._worker.close()
+        self.user_steps.close()
         self.delivery.close()
 
     def _make(self, fetch: Fetch, buffer: BatchBuffer, local: LocalParts, requests: list[Future]) -> Any:

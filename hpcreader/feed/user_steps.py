@@ -1,5 +1,6 @@
 """A role's transforms from the first that is Python on. They run on the rank that gets the samples."""
 
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import deepcopy
@@ -12,14 +13,17 @@ from hpcreader.comm import Cluster
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.columns import Columns, Views, sample_of
 from hpcreader.core.errors import ConfigError, DataError
-from hpcreader.core.fields import Fields, NamedSample, Sample
+from hpcreader.core.fields import Fields
 from hpcreader.core.randomness import changed, snapshot
 from hpcreader.exchange.role_supply import RoleSupply
 from hpcreader.feed.graphs import check_concatenated, shift_indices
+from hpcreader.feed.spreading import SpreadStep
 from hpcreader.kernels.buffer import BatchBuffer, Part, as_plan, by_row
 from hpcreader.kernels.plan import ColumnPlan
+from hpcreader.processes.shared import shared_pool
 from hpcreader.transforms.base import ColumnTransform
 from hpcreader.transforms.bound import BoundTransform, Draws
+from hpcreader.transforms.by_row import ByRow, Rows
 from hpcreader.transforms.call import CallResult
 from hpcreader.transforms.samples import Plans
 
@@ -34,7 +38,8 @@ class UserSteps:
         self._supply, self._order, self._workers = supply, supply.order, supply.workers
         self.pipeline = supply.pipeline
         self._results: list[CallResult] = []
-        self._pool = BufferPool()
+        self._spread: dict[int, SpreadStep] = {}  # by the step's number
+        self._pool = shared_pool() if self._workers.count else BufferPool()
 
     def ids_to_try(self, holes: np.ndarray) -> np.ndarray:
         """The same samples on any number of ranks, so that a field's type is too."""
@@ -47,11 +52,12 @@ class UserSteps:
         draws = self._order.draws(0, keys, self.pipeline.draw_counts)
         self._supply.fill(buffer, 0, keys, node)
         plans = self._run(keys, buffer.finish(None), draws, len(self.pipeline.steps) - 1)
-        given, before, always = [self._made(step, plans, 1) for _ in range(2)], snapshot(), replace(step, chance=1)
-        shapes, (once, again) = (
-            sample_of(given[0], 0),
-            (deepcopy(dict(self._call(always, keys, each, draws, 0))) for each in given),
-        )
+        always, had_torch, before = ByRow(replace(step, chance=1)), "torch" in sys.modules, snapshot()
+        given = [self._rows(step, keys, self._made(step, plans, 1), draws) for _ in range(2)]
+        shapes = sample_of(given[0].columns, 0)
+        once, again = (deepcopy(dict(self._supply.attempt(keys, partial(always.apply, each, 0)))) for each in given)
+        if "torch" in sys.modules and not had_torch:  # the function imported it, so its first draws were not keyed
+            return self.try_call(sample, node)
         if drawn := changed(before, snapshot()):
             raise ConfigError(f"{step.where}: it draws from {drawn[0]}, {UNREPLAYABLE}")
         if once.keys() != again.keys() or any(once[name].tobytes() != again[name].tobytes() for name in once):
@@ -70,9 +76,9 @@ class UserSteps:
         """For the samples as their owners send them."""
         return BatchBuffer(self.pipeline.sent, count, self._pool)
 
-    def run(self, epoch: int, keys: np.ndarray, buffer: BatchBuffer) -> Part:
+    def run(self, epoch: int, keys: np.ndarray, buffer: BatchBuffer, may_offload: bool = True) -> Part:
         draws = self._order.draws(epoch, keys, self.pipeline.draw_counts)
-        return Part(None, self._run(keys, buffer.finish(self._workers), draws, len(self.pipeline.steps)))
+        return Part(None, self._run(keys, buffer.finish(self._workers), draws, len(self.pipeline.steps), may_offload))
 
     def alone(self, epoch: int, keys: np.ndarray) -> Columns:
         """One batch of finished samples, on the CPU, made now from their files."""
@@ -81,12 +87,17 @@ class UserSteps:
             sent = self.buffer(len(keys)) if self.pipeline.has_user_steps else buffer
             self._supply.fill(sent, epoch, keys)
             if self.pipeline.has_user_steps:
-                buffer.add(self.run(epoch, keys, sent))
+                buffer.add(self.run(epoch, keys, sent, may_offload=False))
         with self._supply.explaining(keys):
             shift_indices(columns := buffer.finish(self._workers), self.pipeline.fields, np.zeros(1, np.int64))
         return columns
 
-    def _run(self, keys: np.ndarray, columns: Columns, draws: Draws, stop: int) -> Plans:
+    def close(self) -> None:
+        for spread in self._spread.values():
+            spread.close()
+        self._pool.clear()
+
+    def _run(self, keys: np.ndarray, columns: Columns, draws: Draws, stop: int, may_offload: bool = False) -> Plans:
         plans = _plans(columns, self.pipeline.sent)
         for number in range(self.pipeline.owner_steps, stop):
             step = self.pipeline.steps[number]
@@ -102,7 +113,7 @@ class UserSteps:
                         )
             else:
                 made = columns if number == self.pipeline.owner_steps else self._made(step, plans, len(keys))
-                plans = self._apply(step, keys, made, draws)
+                plans = self._apply(number, keys, made, draws, may_offload)
         return plans
 
     def _made(self, step: BoundTransform, plans: Plans, count: int) -> Columns:
@@ -110,31 +121,20 @@ class UserSteps:
         buffer.add(Part(None, plans))
         return buffer.finish(self._workers)
 
-    def _apply(self, step: BoundTransform, keys: np.ndarray, columns: Columns, draws: Draws) -> Plans:
-        """Each result is copied at once, since the function may use the same array again."""
+    def _apply(self, number: int, keys: np.ndarray, columns: Columns, draws: Draws, may_offload: bool) -> Plans:
+        step = self.pipeline.steps[number]
         assert step.after
-        dense = BatchBuffer(step.after, len(keys), self._pool).columns
-        ragged = {name: [np.empty(0)] * len(keys) for name in step.after if name not in dense}
+        if (spread := self._spread.get(number) if may_offload else None) is None:
+            spread = SpreadStep(step, self._supply, self._pool, may_offload)
+        if may_offload:
+            self._spread[number] = spread
+        results = spread.run(keys, self._rows(step, keys, columns, draws))
+        ragged = {name: ColumnPlan(Views.of_arrays(results.listed(name))) for name in results.ragged}
+        return _plans(dict(results.dense), step.after) | ragged
 
-        def apply(row: int) -> None:
-            for name, array in self._call(step, keys, columns, draws, row).items():
-                if name in dense:
-                    dense[name][row] = array
-                else:
-                    ragged[name][row] = np.array(array, order="C")
-
-        self._workers.each(apply, len(keys))
-        return _plans(dense, step.after) | {
-            name: ColumnPlan(Views.of_arrays(arrays)) for name, arrays in ragged.items()
-        }
-
-    def _call(self, step: BoundTransform, keys: np.ndarray, columns: Columns, draws: Draws, row: int) -> Sample:
-        key = keys[row : row + 1]
-        ids = self._order.ids_in(key)
-        sample = NamedSample(sample_of(columns, row), ids.item(), lambda: self._supply.mixture.names(ids)[0])
-        return self._supply.attempt(
-            key, partial(step.apply, sample, np.empty(0) if step.slot is None else draws[step.slot][row])
-        )
+    def _rows(self, step: BoundTransform, keys: np.ndarray, columns: Columns, draws: Draws) -> Rows:
+        ids, own = self._order.ids_in(keys), np.empty((len(keys), 0)) if step.slot is None else draws[step.slot]
+        return Rows(columns, own, ids, lambda row: self._supply.mixture.names(ids[row : row + 1])[0])
 
 
 def _plans(columns: Columns, fields: Fields) -> Plans:

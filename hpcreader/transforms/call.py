@@ -27,6 +27,7 @@ class Call(SampleTransform):
     function: Annotated[Callable[..., Any], pydantic.BeforeValidator(_resolve)]
     args: dict[str, Any] = pydantic.Field(default_factory=dict)
     ragged: Names = ()  # fields whose shape varies so rarely that the samples tried at the start may not show it
+    workers: bool = True  # False keeps it in the rank's own process
 
     @property
     def draws(self) -> int:
