@@ -1,10 +1,10 @@
 """The store, in front of any map-style torch Dataset."""
 
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from hpcreader.comm import Cluster
+from hpcreader.comm.resources import cpu_share
 from hpcreader.config import keys
 from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError
@@ -13,7 +13,8 @@ from hpcreader.core.meter import Meter
 from hpcreader.core.randomness import global_generators_preserved
 from hpcreader.feed.batch import as_batch
 from hpcreader.feed.role import Role
-from hpcreader.formats.dataset import DatasetSource, NeedsFloats
+from hpcreader.formats.dataset import DatasetSource, StartAgain
+from hpcreader.job.dataset_workers import SpreadDatasetSource
 from hpcreader.job.opening import start
 
 if TYPE_CHECKING:
@@ -33,15 +34,16 @@ def cache(dataset: Any, *, comm: "MPI.Intracomm | None" = None, **settings: Any)
 
     def open_dataset(reader: Reader, cluster: Cluster, meter: Meter) -> tuple[Listing, DatasetSource]:
         if not sources:
-            sources.append(cluster.agree(partial(_probed, reader, dataset, meter)))
+            share = cpu_share(cluster)
+            sources.append(cluster.agree(lambda: _probed(reader, dataset, int(config.get("threads") or share), meter)))
             _compare_ranks(sources[0], cluster)
-        sources[0].floats = set().union(*cluster.gather(sources[0].floats))
+        sources[0].widths.floats = set().union(*cluster.gather(sources[0].widths.floats))
         return sources[0].listing, sources[0]
 
     config, data = _config(settings), None
     with global_generators_preserved():
         while data is None:
-            with suppress(NeedsFloats):
+            with suppress(StartAgain):
                 data = start(config, comm, None, open_dataset)
     [source] = sources
     source.items.stop_watching()
@@ -61,9 +63,9 @@ def _config(settings: dict[str, Any]) -> dict[str, Any]:
     return settings | {"reader": [reader | {"name": "dataset"}], "data_store": store}
 
 
-def _probed(reader: Reader, dataset: Any, meter: Meter) -> DatasetSource:
+def _probed(reader: Reader, dataset: Any, threads: int, meter: Meter) -> DatasetSource:
     with meter.stage("index", lambda: f"the first items of {type(dataset).__name__}"):
-        return DatasetSource(reader, dataset)
+        return SpreadDatasetSource(reader, dataset, threads, meter)
 
 
 def _compare_ranks(source: DatasetSource, cluster: Cluster) -> None:

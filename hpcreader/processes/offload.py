@@ -3,6 +3,7 @@
 import logging
 import pickle
 import time
+import weakref
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
@@ -75,6 +76,8 @@ class Offload:
             self._cost, self._rows, self._work = self._work / self._rows, 0, 0
             if self._cost > CHEAP and self._pool is None:
                 self._pool = pool = Pool.join()
+                self._if_dropped = weakref.finalize(self, pool.in_background, pool.leave)
+                self._if_dropped.atexit = False
                 self._started = pool.in_background(lambda: self._start(pool))
 
     def run(
@@ -113,7 +116,7 @@ class Offload:
     def close(self) -> None:
         """Let go of the workers. More work may start them again."""
         pool, self._pool, self._started = self._pool, None, None
-        if pool is not None:
+        if pool is not None and self._if_dropped.detach():
             pool.leave()
         self._sent, self._rows, self._work = None, 0, 0
 

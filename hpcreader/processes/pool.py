@@ -84,7 +84,8 @@ class Pool:
                 return
             Pool._current = None
         self.discard(list(self._all))
-        self._keeper.close()
+        with suppress(RuntimeError):  # on that thread itself, which then ends unawaited
+            self._keeper.close()
 
     def __len__(self) -> int:
         return len(self._all)

@@ -267,6 +267,6 @@ def test_ranks_share_the_reading_of_one_data_set():
 
 def test_a_refused_batch_size_leaves_nothing_open():
     before = set(threading.enumerate())
-    with pytest.raises(hpcreader.ConfigError, match="fewer than one batch"):
+    with pytest.raises(hpcreader.ConfigError, match="fewer than one step"):
         hpcreader.cache(Items(lambda i: i), mini_batch_size=64, last_batch="drop", device="cpu")
     assert set(threading.enumerate()) <= before

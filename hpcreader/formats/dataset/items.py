@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 
 from hpcreader.core.errors import DataError
-from hpcreader.core.fields import Sample
+from hpcreader.core.fields import Field, Fields, Sample
 
 _TEXT = ("utf-8", "surrogatepass")  # which holds any str, such as a file name in another encoding
 
@@ -70,6 +70,9 @@ class Layout:
                     raise DataError(f'two parts of the item would both be the field "{name}": rename a key')
                 sample[name] = value if isinstance(value, np.ndarray) else _array(place, value)
         return sample
+
+    def fields(self, sample: Sample) -> Fields:
+        return {name: Field(array.dtype, array.shape) for name, array in sample.items()}
 
     def rebuild(self, columns: Mapping[str, Any]) -> Any:
         """Columns in the items' own structure, as DataLoader's default collation gives it."""

@@ -1,6 +1,7 @@
 """Reading a data set's items, and refusing one whose items are not the same at every read."""
 
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -23,17 +24,21 @@ class SteadyItems:
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
-        self._lock = threading.RLock()  # data sets are written for one thread
+        self.lock = threading.RLock()  # data sets are written for one thread
         self._watched = randomness.global_generators() | own_generators(dataset)
+        self.unwatched: set[str] = set()  # the generators that the data set seeds
+        self.seconds = 0.0  # spent in the data set
         self.digests = np.zeros(len(dataset), np.uint64)  # of the items that this rank has read
 
     def read(self, row: int) -> tuple[Any, Parts]:
         """The item, and copies of its parts."""
-        with self._lock:  # the next read may fill the same buffer
+        with self.lock:  # the next read may fill the same buffer
+            began = time.perf_counter()
             try:
                 item = self._dataset[row]
             except Exception as error:
                 raise DataError(f"item {row} raised {error!r}") from error
+            self.seconds += time.perf_counter() - began
             parts = take_apart(item, row)
         found = digest(parts)
         if int(self.digests[row]) not in (0, found):
@@ -47,7 +52,7 @@ class SteadyItems:
     def probe(self, row: int) -> tuple[Any, Parts]:
         """Read an item twice. A generator that ends both reads in one state was seeded, as from the index."""
         moved, ends = [], []
-        with self._lock:
+        with self.lock:
             for _ in range(2):
                 randomness.advance_global_generators()
                 start = randomness.snapshot(self._watched)
@@ -57,6 +62,7 @@ class SteadyItems:
             for name in moved[0]:
                 if ends[0][name] == ends[1][name]:
                     del self._watched[name]
+                    self.unwatched = self.unwatched | {name}
                 elif name in moved[1]:
                     raise ConfigError(
                         f"reading item {row} draws from {name}, so the data set augments at random. {FROZEN}. "
@@ -67,7 +73,7 @@ class SteadyItems:
     @contextmanager
     def watching(self, rows: Sequence[int]) -> Iterator[None]:
         """Around the reading of these items, since only some of a data set's may draw."""
-        with self._lock:
+        with self.lock:
             before = randomness.snapshot(self._watched)
             yield
             moved = randomness.changed(before, randomness.snapshot(self._watched))
@@ -78,5 +84,5 @@ class SteadyItems:
 
     def stop_watching(self) -> None:
         """Training draws from the same generators."""
-        with self._lock:
-            self._watched = {}
+        with self.lock:
+            self._watched, self.unwatched = {}, self.unwatched | self._watched.keys()
