@@ -1,7 +1,8 @@
 """What a step gives one rank."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from copy import copy
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -73,7 +74,7 @@ class BatchInfo:
 
     def _beside_fields(self, tensor: torch.Tensor) -> torch.Tensor:
         tensors: list[torch.Tensor] = []
-        _map_tensors(tensors.append, self)
+        _map_tensors(lambda tensor: tensors.append(tensor) or tensor, self)  # type: ignore[func-returns-value]
         return tensor.to(tensors[0].device) if tensors else tensor
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
@@ -98,13 +99,15 @@ class SequenceBatch(BatchInfo, list[Any]):
     """The batch of a data set whose items are tuples, which unpacks as DataLoader's does."""
 
 
-def as_batch(collated: Any) -> Any:
-    """Columns in a data set's own structure, able to carry a batch's attributes. A bare tensor stays one."""
+def as_batch(collated: Any, like: Batch) -> Any:
+    """Columns in a data set's own structure, with that batch's attributes. A bare tensor or graph stays one."""
     if isinstance(collated, tuple):
-        return _named_batch(type(collated))(*collated)
-    if isinstance(collated, list):
-        return SequenceBatch(collated)
-    return Batch(collated) if isinstance(collated, dict) else collated
+        collated = _named_batch(type(collated))(*collated)
+    elif isinstance(collated, list | dict):
+        collated = (Batch if isinstance(collated, dict) else SequenceBatch)(collated)
+    if isinstance(collated, BatchInfo | torch.Tensor):
+        vars(collated).update(vars(like))
+    return collated
 
 
 @cache
@@ -121,4 +124,6 @@ def _map_tensors(function: Callable[[torch.Tensor], Any], value: Any) -> Any:
         return type(value)(_map_tensors(function, item) for item in value)
     if isinstance(value, tuple):  # a named one
         return type(value)(*(_map_tensors(function, item) for item in value))
+    if hasattr(value, "to_data_list"):  # PyTorch Geometric's
+        return copy(value).apply(partial(_map_tensors, function))
     return value

@@ -8,7 +8,7 @@ from typing import Any, NoReturn, Protocol, Self
 from hpcreader.comm.launch import NO_WORKERS
 from hpcreader.core.errors import ClusterError, ConfigError
 from hpcreader.feed.advice import Advisor
-from hpcreader.feed.batch import Batch, BatchInfo, Fetched
+from hpcreader.feed.batch import Batch, Fetched
 from hpcreader.feed.cursor import Cursor
 from hpcreader.feed.delivery import cut
 from hpcreader.feed.looking import describe, one_sample
@@ -63,7 +63,7 @@ class Role:
         self._advisor, self._steps, self._store = feed.advisor, feed.prefetcher.planner.steps, feed.store
         self._fetcher = feed.prefetcher.fetcher
         self._meter, self._mixture = self._fetcher.supply.meter, self._fetcher.supply.mixture
-        self.structure: Callable[[dict[str, Any]], BatchInfo] = Batch
+        self.structure: Callable[[Batch], Any] | None = None  # for `cache`
         self._delivered: dict[int, Delivered] = {}
         self._open_passes = self._samples = self._batches = 0
 
@@ -210,9 +210,9 @@ class Role:
         raise ClusterError(f"a role cannot be pickled or copied: save its state_dict(). {NO_WORKERS}")
 
     def _batch(self, fetched: Fetched, columns: Any, first: int, last: int, epoch: int, step: int, size: int) -> Any:
-        batch = self.structure(cut(columns, first, last))
+        batch = Batch(cut(columns, first, last))
         batch.epoch, batch.step, batch.global_size, batch._samples = epoch, step, size, (fetched, first, last)
-        return batch
+        return self.structure(batch) if self.structure else batch
 
     def _all_of(self, planner: Planner, epoch: int) -> Iterator[Any]:
         self.data.check_usable()

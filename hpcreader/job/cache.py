@@ -11,8 +11,8 @@ from hpcreader.core.errors import ConfigError
 from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
 from hpcreader.core.randomness import global_generators_preserved
-from hpcreader.feed.batch import as_batch
 from hpcreader.feed.role import Role
+from hpcreader.feed.structure import Structure
 from hpcreader.formats.dataset import DatasetSource, StartAgain
 from hpcreader.job.dataset_workers import SpreadDatasetSource
 from hpcreader.job.opening import start
@@ -37,7 +37,8 @@ def cache(dataset: Any, *, comm: "MPI.Intracomm | None" = None, **settings: Any)
             share = cpu_share(cluster)
             sources.append(cluster.agree(lambda: _probed(reader, dataset, int(config.get("threads") or share), meter)))
             _compare_ranks(sources[0], cluster)
-        sources[0].widths.floats = set().union(*cluster.gather(sources[0].widths.floats))
+        for learnt in cluster.gather(sources[0].learnt):
+            sources[0].learn(*learnt)
         return sources[0].listing, sources[0]
 
     config, data = _config(settings), None
@@ -48,7 +49,7 @@ def cache(dataset: Any, *, comm: "MPI.Intracomm | None" = None, **settings: Any)
     [source] = sources
     source.items.stop_watching()
     for role in data.roles:
-        data[role].structure = lambda tensors: as_batch(source.layout.rebuild(tensors))
+        data[role].structure = Structure(source.layout)
     return data[data.roles[0]]
 
 

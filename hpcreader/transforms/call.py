@@ -71,7 +71,8 @@ class CallResult:
                 # A length that varies, and that the call has kept, varies still. So does the number of boxes.
                 kept = was and was.shape[axis] is None and given[name].shape[axis] == shape[axis]
                 counts_boxes = was and axis == 0 and was.kind in ("boxes", "per_box")
-                shape[axis] = None if kept or counts_boxes or name in call.ragged else shape[axis]
+                stated = name in call.ragged and not (axis and was and was.concat)
+                shape[axis] = None if kept or counts_boxes or stated else shape[axis]
             fields[name] = Field(array.dtype, tuple(shape))
             if was:
                 rows = was.rows if shape[:1] == [was.rows] and None not in shape else 0

@@ -8,19 +8,21 @@ import xxhash
 
 from hpcreader.core.errors import DataError
 from hpcreader.core.fields import Field, Fields, Sample
+from hpcreader.formats.dataset.graphs import Graph, GraphLayout, is_graph
+from hpcreader.formats.dataset.leaves import TEXT, Path, array_of, name_of, texts_of
 
-_TEXT = ("utf-8", "surrogatepass")  # which holds any str, such as a file name in another encoding
-
-Path = tuple[Any, ...]  # the keys and places that lead to a part of an item
 #: Copies of an item's parts. A list of numbers stays one, since only the other items tell what it is.
-Parts = dict[Path, np.ndarray | list]
+Parts = dict[Path, np.ndarray | list | Graph]
 
 
 def take_apart(item: Any, row: int) -> Parts:
     parts: Parts = {}
 
     def add(path: Path, leaf: Any) -> None:
-        parts[path] = list(leaf) if isinstance(leaf, list) else _array(path, leaf)
+        if is_graph(leaf):
+            parts[path] = Graph.of(path, leaf)
+        else:
+            parts[path] = list(leaf) if isinstance(leaf, list) else array_of(path, leaf)
 
     try:
         _map_leaves(add, item)
@@ -35,6 +37,9 @@ def digest(parts: Parts) -> int:
     """Never 0. The order of a dict's keys does not count."""
     total = 0
     for path, part in parts.items():
+        if isinstance(part, Graph):
+            total ^= digest(part.parts(path))
+            continue
         state = xxhash.xxh3_64(repr((path, part if isinstance(part, list) else (part.dtype.str, part.shape))).encode())
         if not isinstance(part, list):
             state.update(part.reshape(-1).view(np.uint8).data)
@@ -44,8 +49,12 @@ def digest(parts: Parts) -> int:
 
 def outline(parts: Parts) -> Parts:
     """The same types and shapes, in no memory."""
+
+    def hollow(array: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(np.zeros((), array.dtype), array.shape)
+
     return {
-        path: part if isinstance(part, list) else np.broadcast_to(np.zeros((), part.dtype), part.shape)
+        path: part if isinstance(part, list) else part.mapped(hollow) if isinstance(part, Graph) else hollow(part)
         for path, part in parts.items()
     }
 
@@ -60,28 +69,51 @@ class Layout:
     def __init__(self, first_item: Any, examples: Sequence[Parts]) -> None:
         self._template = _map_leaves(lambda path, leaf: leaf, first_item)
         self._by_place = {path for path in examples[0] if _is_record([parts.get(path) for parts in examples])}
+        self.graphs = {
+            path: GraphLayout(path, [each for parts in examples if isinstance(each := parts.get(path), Graph)])
+            for path, part in examples[0].items()
+            if isinstance(part, Graph)
+        }
+
+    @property
+    def irregular(self) -> set[str]:
+        """What items have shown of their graphs that the examples did not."""
+        return set().union(*(graph.irregular for graph in self.graphs.values()))
+
+    def allow_for(self, irregular: Set[str]) -> None:
+        for graph in self.graphs.values():
+            graph.allow_for(irregular)
 
     def sample(self, parts: Parts) -> Sample:
         sample: Sample = {}
         for path, part in parts.items():
+            if isinstance(part, Graph) != (path in self.graphs):
+                raise DataError(f'part "{name_of(path)}" is a graph in only some of the items')
+            if isinstance(part, Graph):
+                sample |= self.graphs[path].sample(part)
+                continue
             split = path in self._by_place and isinstance(part, list)
             for place, value in [((*path, i), number) for i, number in enumerate(part)] if split else [(path, part)]:
-                if (name := _name(place)) in sample:
+                if (name := name_of(place)) in sample:
                     raise DataError(f'two parts of the item would both be the field "{name}": rename a key')
-                sample[name] = value if isinstance(value, np.ndarray) else _array(place, value)
+                sample[name] = value if isinstance(value, np.ndarray) else array_of(place, value)
         return sample
 
     def fields(self, sample: Sample) -> Fields:
-        return {name: Field(array.dtype, array.shape) for name, array in sample.items()}
+        fields = {name: Field(array.dtype, array.shape) for name, array in sample.items()}
+        for graph in self.graphs.values():
+            fields = graph.marked(fields)
+        return fields
 
-    def rebuild(self, columns: Mapping[str, Any]) -> Any:
+    def rebuild(self, columns: Mapping[str, Any], graphs: Mapping[Path, Any]) -> Any:
         """Columns in the items' own structure, as DataLoader's default collation gives it."""
 
         def column(path: Path, leaf: Any) -> Any:
-            values = columns[_name(path)]
+            if path in graphs:
+                return graphs[path]
+            values = columns[name_of(path)]
             if isinstance(leaf, str | bytes):
-                texts = [text.numpy(force=True).tobytes() for text in values]
-                return [text.decode(*_TEXT) for text in texts] if isinstance(leaf, str) else texts
+                return [text.decode(*TEXT) for text in texts_of(values)] if isinstance(leaf, str) else texts_of(values)
             return list(values.unbind(1)) if isinstance(leaf, list) and not isinstance(values, list) else values
 
         return _map_leaves(column, self._template, self._by_place)
@@ -91,11 +123,6 @@ def _is_record(parts: list[Any]) -> bool:
     if not all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
         return False
     return any(len(set(map(type, part))) > 1 for part in parts)
-
-
-def _name(path: Path) -> str:
-    """An item, or its first part, is "data", which is where transforms look by default."""
-    return "data" if path in ((), (0,)) else "/".join(map(str, path))
 
 
 def _map_leaves(
@@ -111,30 +138,3 @@ def _map_leaves(
 
 def _is_list_of_numbers(value: tuple | list) -> bool:
     return isinstance(value, list) and set(map(type, value)) <= {bool, int, float}
-
-
-def _array(path: Path, leaf: Any) -> np.ndarray:
-    """Never a view of the data set's own memory, which its next read may change."""
-    if isinstance(leaf, str | bytes):
-        return np.frombuffer(leaf.encode(*_TEXT) if isinstance(leaf, str) else leaf, np.uint8)
-    if isinstance(leaf, list) and not leaf:
-        return np.empty(0, bool)  # which widens to the type of any other item's numbers
-    try:
-        if hasattr(leaf, "getbands"):  # a Pillow image, to (C, H, W) as the transforms expect
-            leaf = np.atleast_3d(np.asarray(leaf)).transpose(2, 0, 1)
-        array = np.asarray(leaf.numpy(force=True) if hasattr(leaf, "detach") else leaf)
-    except Exception as error:  # which is the object's own
-        raise _unstorable(path, leaf, f" ({type(error).__name__}: {error})") from error
-    if array.dtype.kind not in "biufc":
-        raise _unstorable(path, leaf, "")
-    if isinstance(leaf, list) and array.dtype.kind == "f" and any(type(n) is int and float(n) != n for n in leaf):
-        raise DataError(f'part "{_name(path)}" of the item has a whole number that no float holds, beside floats')
-    return array.astype(array.dtype.newbyteorder("="), order="C")
-
-
-def _unstorable(path: Path, leaf: Any, cause: str) -> DataError:
-    what = f'part "{_name(path)}" of the item' if path else "the item"
-    return DataError(
-        f"{what} is a {type(leaf).__name__} that cannot be stored{cause}: make the data set return dense tensors, "
-        "arrays, numbers or text, alone or in dicts, tuples and lists"
-    )

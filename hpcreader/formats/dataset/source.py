@@ -7,7 +7,7 @@ import numpy as np
 
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
-from hpcreader.core.errors import ConfigError
+from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.core.fields import Columns, Fields, Sample
 from hpcreader.core.listing import Listing
 from hpcreader.core.strings import Strings
@@ -37,6 +37,15 @@ class DatasetSource(ArraySource):
         for parts in self._examples:  # whose faults are the data set's, and not a file's
             self.layout.sample(parts)
 
+    @property
+    def learnt(self) -> tuple[set[str], set[str]]:
+        """From the items that this rank has met. The others must `learn` it before all start again."""
+        return self.widths.floats, self.layout.irregular
+
+    def learn(self, floats: set[str], irregular: set[str]) -> None:
+        self.widths.floats = self.widths.floats | floats
+        self.layout.allow_for(irregular)
+
     def index(self, entry: int) -> Contents:
         examples = (self.layout.fields(self.layout.sample(parts)) for parts in self._examples)
         return Contents(len(self.items.digests), reduce(self.widths.union, examples), exact=False)
@@ -52,4 +61,9 @@ class DatasetSource(ArraySource):
                         column[place] = sample[name]
 
     def sample(self, fields: Fields, row: int) -> Sample:
-        return self.widths.fitted(fields, self.layout.sample(self.items.read(row)[1]), row)
+        parts = self.items.read(row)[1]
+        try:
+            sample = self.layout.sample(parts)
+        except DataError as error:
+            raise type(error)(f"item {row}: {error}") from None
+        return self.widths.fitted(fields, sample, row)
