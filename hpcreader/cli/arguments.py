@@ -2,6 +2,8 @@
 
 import argparse
 
+from hpcreader.core.errors import ConfigError, users_own
+
 
 def add_config(parser: argparse.ArgumentParser, *, or_record: bool = False) -> None:
     kinds = "a YAML config, an LBANN prototext or a Caffe net" + (", or a run record" if or_record else "")
@@ -11,6 +13,21 @@ def add_config(parser: argparse.ArgumentParser, *, or_record: bool = False) -> N
 
 def add_overrides(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override the config")
+
+
+def add_dataset(parser: argparse.ArgumentParser) -> None:
+    what = "the data set of an hpcreader.cache job, or a function that makes it"
+    parser.add_argument("--dataset", metavar="MODULE:NAME", help=what)
+
+
+def dataset(args: argparse.Namespace) -> object:
+    found = args.dataset and users_own(args.dataset)
+    if not callable(found) or hasattr(type(found), "__getitem__"):
+        return found
+    try:
+        return found()
+    except Exception as error:
+        raise ConfigError(f"--dataset {args.dataset} raised {error!r}") from error
 
 
 def add_role(parser: argparse.ArgumentParser) -> None:

@@ -23,6 +23,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_config(parser, or_record=True)
+    arguments.add_dataset(parser)
     arguments.add_role(parser)
     parser.add_argument("--epoch", type=int, required=True, metavar="E")
     parser.add_argument("--step", type=int, metavar="S", help="only this step")
@@ -31,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    offline = offline_role(args.config, args.set, args.role, args.ranks)
+    offline = offline_role(args.config, args.set, args.role, args.ranks, arguments.dataset(args))
     offline.check_step(args.epoch, args.step or 0)
     planner, mixture, per_replica = offline.planner(args.rank), offline.mixture, offline.config.ranks_per_replica
     wanted, epoch_steps = None if args.name is None else _find(mixture, args.name), offline.steps.of(args.epoch)

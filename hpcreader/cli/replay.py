@@ -19,6 +19,7 @@ from hpcreader.job.replay import Replayed, replay_arrays
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_config(parser, or_record=True)
+    arguments.add_dataset(parser)
     arguments.add_role(parser)
     parser.add_argument("--epoch", type=int, required=True, metavar="E")
     parser.add_argument("--step", type=int, required=True, metavar="S")
@@ -31,7 +32,7 @@ def main(args: argparse.Namespace) -> None:
     suffix = args.out.suffix.lower()
     if suffix not in (".npz", ".png"):
         raise ConfigError(f"--out {args.out} should end in .npz or .png")
-    offline = offline_role(args.config, args.set, args.role, args.ranks)
+    offline = offline_role(args.config, args.set, args.role, args.ranks, arguments.dataset(args))
     if any(_is_listed(args.out, corpus.catalog.listing) for corpus in offline.mixture.corpora):
         raise ConfigError(f"--out {args.out} is one of the data files in {offline.mixture.origin}")
     replayed = replay_arrays(offline, args.epoch, args.step, args.rank, args.raw)

@@ -21,7 +21,7 @@ class GraphBatches:
 
         self._layout = layout
         self._empty = GraphBatch(_base_cls=layout.kind)  # which takes longer than all the rest, so it is copied
-        object.__setattr__(self._empty, "__class__", _with_info(type(self._empty)))
+        object.__setattr__(self._empty, "__class__", _with_info(self._empty.__class__))
         self._known = {layout.nodes, *(name for rule in layout.rules.values() for name in (rule.field, rule.steps))}
 
     def __call__(self, batch: Batch) -> Any:

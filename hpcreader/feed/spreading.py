@@ -1,8 +1,9 @@
 """A step that is Python, on all of a rank's cores: on threads, or in workers if it holds the GIL."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class SpreadStep:
         assert self._by_row.step.after
         results, todo = Results(self._by_row.step.after, len(keys), self._pool), range(len(keys))
 
-        def attempt(row: int, work: partial) -> Sample:
+        def attempt(row: int, work: Callable[[], Any]) -> Sample:
             return self._supply.attempt(keys[row : row + 1], work)
 
         def on_a_copy(row: int) -> Sample:
@@ -43,7 +44,7 @@ class SpreadStep:
             todo = todo[len(some) :]
         if todo:
             named = rows._replace(name_of=self._supply.mixture.names(rows.ids).__getitem__)
-            left = self._offload.run(named, todo, results, self._pool, on_a_copy, attempt)  # type: ignore[arg-type]
+            left = self._offload.run(named, todo, results, self._pool, on_a_copy, attempt)
             self._on_threads(left, rows, results, attempt)
         return results
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any
 
 from hpcreader.comm import Cluster
 from hpcreader.comm.resources import cpu_share
-from hpcreader.config import keys
 from hpcreader.config.model import Reader
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.listing import Listing
@@ -14,6 +13,7 @@ from hpcreader.core.randomness import global_generators_preserved
 from hpcreader.feed.role import Role
 from hpcreader.feed.structure import Structure
 from hpcreader.formats.dataset import DatasetSource, StartAgain
+from hpcreader.job.cache_settings import config_of
 from hpcreader.job.dataset_workers import SpreadDatasetSource
 from hpcreader.job.opening import start
 
@@ -41,7 +41,7 @@ def cache(dataset: Any, *, comm: "MPI.Intracomm | None" = None, **settings: Any)
             sources[0].learn(*learnt)
         return sources[0].listing, sources[0]
 
-    config, data = _config(settings), None
+    config, data = config_of(settings), None
     with global_generators_preserved():
         while data is None:
             with suppress(StartAgain):
@@ -51,17 +51,6 @@ def cache(dataset: Any, *, comm: "MPI.Intracomm | None" = None, **settings: Any)
     for role in data.roles:
         data[role].structure = Structure(source.layout)
     return data[data.roles[0]]
-
-
-def _config(settings: dict[str, Any]) -> dict[str, Any]:
-    store = {key: settings.pop(key) for key in keys.STORE_KEYS & settings.keys()} | settings.pop("data_store", {})
-    if str(store.get("hold")).lower() == "encoded":
-        raise ConfigError(
-            'hpcreader.cache holds items as the data set returns them, so it cannot honour "hold: encoded": '
-            "remove that, or give the files to the image or video reader"
-        )
-    reader = {key: settings.pop(key) for key in (keys.READER_KEYS - keys.TOP_KEYS | {"last_batch"}) & settings.keys()}
-    return settings | {"reader": [reader | {"name": "dataset"}], "data_store": store}
 
 
 def _probed(reader: Reader, dataset: Any, threads: int, meter: Meter) -> DatasetSource:

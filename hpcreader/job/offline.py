@@ -23,6 +23,8 @@ from hpcreader.core.errors import ConfigError, StateError
 from hpcreader.core.meter import Meter
 from hpcreader.job import run_record as records
 from hpcreader.job.agreement import ConfigSource
+from hpcreader.job.cache_settings import config_of
+from hpcreader.job.offline_cache import catalog_of_items, source_in
 from hpcreader.job.roles import checked_costs, make_order, make_steps, reader_of
 from hpcreader.order import AnySteps, Order, Planner, Steps
 from hpcreader.store.one_field import find_shares, read_numbers
@@ -59,31 +61,38 @@ class OfflineRole:
             raise ConfigError(f'there is no step {step}: role "{self.order.role}" has {count}, counted from 0')
 
 
-def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, ranks: int | None) -> OfflineRole:
+def offline_role(
+    source: ConfigSource, overrides: Overrides | None, role: str, ranks: int | None, dataset: object = None
+) -> OfflineRole:
+    """With the `dataset` of a job of `hpcreader.cache`, the source may also be that call's settings."""
     if records.MARK in source if isinstance(source, Mapping) else records.is_record(source):
         name = "config" if isinstance(source, Mapping) else os.fspath(source)
         try:
             record = dict(source) if isinstance(source, Mapping) else records.read_record(source)
             records.check_version(record, name)
-            return _recorded_role(record, overrides, role, ranks)
+            return _recorded_role(record, overrides, role, ranks, dataset)
         except (LookupError, TypeError, ValueError, AttributeError, OverflowError, zlib.error) as error:
             raise StateError(f"{name}: the run record is damaged ({type(error).__name__}: {error})") from None
-    config = load_config(source, overrides)
+    are_settings = dataset is not None and isinstance(source, Mapping) and not {"reader", "data_reader"} & set(source)
+    config = load_config(config_of(source) if are_settings else source, overrides)  # type: ignore[arg-type]
     reader = reader_of(config, role)
     if reader.batch_size_per_rank and ranks is None:
         raise ConfigError("the config sets batch_size_per_rank, so its steps depend on the ranks: say how many")
-    mixture = _mixture(reader, [_listed_catalog(as_held(part)) for part in reader.parts])
+    mixture = _mixture(reader, [_listed_catalog(as_held(part), dataset) for part in reader.parts])
     excluded = excluded_ids(mixture)
     return _role(config, mixture, role, config.ranks_per_replica if ranks is None else ranks, excluded)
 
 
-def _recorded_role(record: records.Record, overrides: Overrides | None, role: str, ranks: int | None) -> OfflineRole:
+def _recorded_role(
+    record: records.Record, overrides: Overrides | None, role: str, ranks: int | None, dataset: object
+) -> OfflineRole:
     config = load_config(_recorded_config(record), overrides)
     reader = reader_of(config, role)
     first = sum(len(each.parts) for each in config.reader[: config.reader.index(reader)])
     lists = [record["readers"][first + k] for k in range(len(reader.parts))]
     mixture = _mixture(
-        reader, [_recorded_catalog(as_held(part), each) for part, each in zip(reader.parts, lists, strict=True)]
+        reader,
+        [_recorded_catalog(as_held(part), each, dataset) for part, each in zip(reader.parts, lists, strict=True)],
     )
     excluded = np.concatenate(
         [np.array(each.get("excluded", ()), np.int64) + mixture.firsts[k] for k, each in enumerate(lists)]
@@ -107,19 +116,23 @@ def _role(config: Config, mixture: Mixture, role: str, ranks: int, excluded: np.
     if ranks < 1:
         raise ConfigError(f"a job has at least 1 rank, not {ranks}")
     cluster, meter, costs = Cluster(), Meter(), None
-    order = make_order(
-        config, mixture, role, find_shares(mixture, config.seed, cluster, meter, [None] * len(mixture.corpora))
-    )
+    sources = [source_in(corpus.catalog) for corpus in mixture.corpora]
+    order = make_order(config, mixture, role, find_shares(mixture, config.seed, cluster, meter, sources))
     if budget := mixture.reader.batch_budget:
-        lengths = [read_numbers(corpus, budget.field, cluster, meter, None, lengths=True) for corpus in mixture.corpora]
+        lengths = [
+            read_numbers(corpus, budget.field, cluster, meter, source, lengths=True)
+            for corpus, source in zip(mixture.corpora, sources, strict=True)
+        ]
         costs = checked_costs(mixture, lengths, excluded)
     return OfflineRole(
         config, mixture, order, ranks, make_steps(config, mixture.reader, order, ranks, costs), excluded, None
     )
 
 
-def _listed_catalog(reader: Reader) -> Catalog:
+def _listed_catalog(reader: Reader, dataset: object) -> Catalog:
     """Data files are opened only if their rows or groups must be counted."""
+    if dataset is not None or not format_of(reader.name).grammar:
+        return catalog_of_items(reader, dataset, None)
     listing = read_listing(reader)
     if not format_of(reader.name).holds_arrays or (reader.sample or listing.sample) == "file":
         return with_labels(reader, Catalog(listing, {}), Meter())
@@ -134,9 +147,9 @@ def _recorded_config(record: records.Record) -> records.Record:
     return dict(record["config"], reader=readers)
 
 
-def _recorded_catalog(reader: Reader, described: records.Record) -> Catalog:
-    if not format_of(reader.name).grammar:
-        raise ConfigError("this is the record of an hpcreader.cache job, whose samples only its script can make")
+def _recorded_catalog(reader: Reader, described: records.Record, dataset: object) -> Catalog:
+    if dataset is not None or not format_of(reader.name).grammar:
+        return catalog_of_items(reader, dataset, described)
     catalog = with_labels(reader, records.catalog_of(described, reader), Meter())
     if fingerprint(catalog) != described["fingerprint"]:
         raise records.changed(catalog.listing, "its names, their order or their labels differ")

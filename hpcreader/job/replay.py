@@ -1,8 +1,8 @@
 """Any step of any run, made again from just its own files."""
 
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,12 +17,14 @@ from hpcreader.core.errors import DamagedSample, StateError
 from hpcreader.core.fields import PIXEL_KINDS, Field, Fields, WiderFields
 from hpcreader.core.log import log
 from hpcreader.core.meter import Meter
+from hpcreader.core.randomness import global_generators_preserved
 from hpcreader.exchange.role_supply import RoleSupply
 from hpcreader.feed.graphs import joined
 from hpcreader.feed.user_steps import bound_alone
 from hpcreader.formats import MediaSource, make_source
 from hpcreader.job.agreement import ConfigSource
 from hpcreader.job.offline import OfflineRole, offline_role
+from hpcreader.job.offline_cache import fitting, source_in
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import tiles_of
 from hpcreader.job.stores import hold
@@ -30,9 +32,6 @@ from hpcreader.kernels.buffer import BatchBuffer
 from hpcreader.order import StepPlan
 from hpcreader.store.content import content_now, first_change
 from hpcreader.store.corpus_store import CorpusStore
-
-if TYPE_CHECKING:
-    from hpcreader.feed.batch import Batch
 
 
 class Replayed(NamedTuple):
@@ -51,21 +50,26 @@ def replay(
     rank: int | None = None,
     raw: bool = False,
     overrides: Overrides | None = None,
-) -> "Batch":
+    dataset: Any = None,
+) -> Any:
     """The very batch that `rank` had (default: all ranks', joined), on the CPU; with `raw`, before its transforms.
 
-    `config` may be a run record, which knows the number of ranks and the skipped samples.
+    `config` may be a run record, which knows the number of ranks and the skipped samples. For a job of
+    `hpcreader.cache`, give its `dataset`, with its record or a dict of its settings.
     """
     from hpcreader.feed.batch import Batch, Fetched
     from hpcreader.feed.delivery import cut
+    from hpcreader.feed.structure import Structure
 
-    offline = offline_role(config, overrides, role, ranks)
-    plan, columns, fields = replay_arrays(offline, epoch, step, rank, raw)
+    with nullcontext() if dataset is None else global_generators_preserved():
+        offline = offline_role(config, overrides, role, ranks, dataset)
+        plan, columns, fields = replay_arrays(offline, epoch, step, rank, raw)
     columns = joined(columns, fields)
     batch = Batch(cut(columns, 0, len(plan.ids)))
     batch.epoch, batch.step, batch.global_size = epoch, step, int(plan.global_sizes[0])
     batch._samples = Fetched.of(plan.ids, plan.valid, offline.mixture, columns), 0, len(plan.ids)
-    return batch
+    source = source_in(offline.mixture.corpora[0].catalog)
+    return Structure(source.layout)(batch) if source else batch
 
 
 def replay_arrays(offline: OfflineRole, epoch: int, step: int, rank: int | None, raw: bool) -> Replayed:
@@ -90,7 +94,8 @@ def _hold(corpus: Corpus, ids: np.ndarray, raw: bool, rank: Rank) -> CorpusStore
     # Raw samples need neither the modules nor the files that the transforms name.
     changes = {"max_bad_samples": 0} | ({"transforms": (), "validation_transforms": None} if raw else {})
     reader, catalog = corpus.reader.model_copy(update=changes), corpus.catalog
-    source = make_source(as_held(reader), catalog.listing)
+    catalog = fitting(catalog, ids)
+    source = source_in(catalog) or make_source(as_held(reader), catalog.listing)
     if not catalog.fields and isinstance(source, MediaSource):
         catalog = replace(catalog, fields=source.fields)
     elif not catalog.fields:  # a file is a sample, and the step's own files stand for all

@@ -60,7 +60,7 @@ class Worker:
         self._loaded: dict[int, Loaded] = {}
         self._latest: Loaded | None = None
         self._refusal = Refusal()
-        sys.meta_path.insert(0, self._refusal)  # type: ignore[arg-type]
+        sys.meta_path.insert(0, self._refusal)
         self._output = sys.stdout = sys.stderr = io.TextIOWrapper(io.BytesIO(), "utf-8", "replace", write_through=True)
         self._written = self._output.buffer
         logging.basicConfig(stream=self._output)

@@ -17,7 +17,11 @@ TAKE_A_GENERATOR = {
     getattr(owner, name) for owner, names in ((torch, FUNCTIONS), (torch.Tensor, METHODS)) for name in names.split()
 }
 #: In older versions these take no generator.
-LIKE = {torch.rand_like: torch.rand, torch.randn_like: torch.randn, torch.randint_like: torch.randint}
+LIKE: dict[Callable, Callable] = {
+    torch.rand_like: torch.rand,
+    torch.randn_like: torch.randn,
+    torch.randint_like: torch.randint,
+}
 USES_PYTHONS = "torchvision.transforms.transforms"  # in RandomChoice and RandomOrder
 
 

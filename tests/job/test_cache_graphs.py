@@ -81,10 +81,13 @@ def check(role, graphs):
 def test_batches_equal_the_librarys_own(kind):
     graphs = list(map(KINDS[kind], range(COUNT)))
     with hpcreader.cache(graphs, mini_batch_size=33, last_batch="short", device="cpu") as train:
-        batch = check(train, graphs)[1]
+        batches, record = check(train, graphs), train.data.record
+    step, batch = next(pair for pair in enumerate(batches) if 50 in pair[1].ids)
+    for source in record, {"mini_batch_size": 33, "last_batch": "short"}:
+        assert plain(hpcreader.replay(source, dataset=graphs, epoch=0, step=step)) == plain(batch)
     assert (batch.epoch, batch.names[0], batch.valid.all()) == (0, f"list:{batch.ids[0]}", True)
     for other in batch.clone(), batch.to("cpu"), pickle.loads(pickle.dumps(batch)):
-        assert plain(other) == plain(batch) and plain(other[3]) == plain(batch[3])
+        assert plain(other) == plain(batch) and plain(other[0]) == plain(batch[0])
 
 
 def test_graphs_that_are_not_held_are_read_again():

@@ -100,7 +100,10 @@ class Layout:
         return sample
 
     def fields(self, sample: Sample) -> Fields:
-        fields = {name: Field(array.dtype, array.shape) for name, array in sample.items()}
+        return self.marked({name: Field(array.dtype, array.shape) for name, array in sample.items()})
+
+    def marked(self, fields: Fields) -> Fields:
+        """With how a batch joins those of graphs."""
         for graph in self.graphs.values():
             fields = graph.marked(fields)
         return fields

@@ -1,6 +1,8 @@
 """A data set's items as the rows of one entry."""
 
+from collections.abc import Collection
 from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,9 +16,13 @@ from hpcreader.core.strings import Strings
 from hpcreader.formats.base import ArraySource, Contents
 from hpcreader.formats.dataset.items import Layout, outline
 from hpcreader.formats.dataset.steady import SteadyItems
-from hpcreader.formats.dataset.widths import Widths
+from hpcreader.formats.dataset.widths import StartAgain, Widths
 
 PROBES = 24  # a coin toss that no generator shows goes unseen once in 16 million
+
+
+def listing_of(name: str) -> Listing:
+    return Listing("hpcreader.cache", "", Strings.of([name]), np.zeros(1, np.uint32))
 
 
 class DatasetSource(ArraySource):
@@ -24,7 +30,7 @@ class DatasetSource(ArraySource):
 
     def __init__(self, reader: Reader, dataset: Any) -> None:
         self.name = name = type(dataset).__name__
-        super().__init__(reader, Listing("hpcreader.cache", "", Strings.of([name]), np.zeros(1, np.uint32)))
+        super().__init__(reader, listing_of(name))
         if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")) or not len(dataset):
             raise ConfigError(f"hpcreader.cache needs a map-style data set with some items, and {name} is not one")
         self.items = SteadyItems(dataset)
@@ -47,8 +53,16 @@ class DatasetSource(ArraySource):
         self.layout.allow_for(irregular)
 
     def index(self, entry: int) -> Contents:
-        examples = (self.layout.fields(self.layout.sample(parts)) for parts in self._examples)
-        return Contents(len(self.items.digests), reduce(self.widths.union, examples), exact=False)
+        return Contents(len(self.items.digests), self.fields_with(()), exact=False)
+
+    def fields_with(self, rows: Collection[int]) -> Fields:
+        """Those that hold the items that were tried, and these."""
+        while True:
+            examples = chain(self._examples, (self.items.read(row)[1] for row in rows))
+            try:
+                return reduce(self.widths.union, (self.layout.fields(self.layout.sample(each)) for each in examples))
+            except StartAgain:
+                self.learn(*self.learnt)
 
     def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
         with self.items.watching(rows.tolist()):
