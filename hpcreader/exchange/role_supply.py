@@ -182,7 +182,7 @@ def _common(mixture: Mixture, bound: dict[int, BoundPipeline]) -> BoundPipeline:
                     f'{where} field "{name}" is {first.sent[name]} in {lists[0]} and {field} in {lists[1]}'
                 )
             sent[name] = replace(known, shape=either_shape(known.shape, field.shape))
-        tails = [[(step.transform, step.slot) for step in each.steps[each.owner_steps :]] for each in (first, other)]
+        tails = [[(s.transform, s.slot, s.chance) for s in each.steps[each.owner_steps :]] for each in (first, other)]
         if tails[0] != tails[1] or (tails[0] and (sent != first.sent or first.draw_counts != other.draw_counts)):
             raise ConfigError(
                 f"{where} {lists[0]} and {lists[1]} differ in their `call`, or in the steps and shapes around it"

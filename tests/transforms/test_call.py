@@ -1,14 +1,20 @@
 """The user's own function, and the steps around it."""
 
+import random
+
 import h5py
 import made
 import numpy as np
 import pytest
 import torch
+from torchvision import transforms
+from torchvision.transforms import v2
 from transform_tools import run
+from worker_tools import eager
 
 import hpcreader
 from hpcreader import ConfigError, DataError
+from hpcreader.feed import spreading, user_steps
 
 NORMALIZE = {"normalize": {"means": 0.5, "stddevs": 0.25}}
 PICTURES = np.stack([made.picture(sample, (9, 12)).transpose(2, 0, 1) for sample in range(70)])
@@ -111,3 +117,61 @@ def test_pixels_that_come_back_as_floats_need_max_value(config, times):
         batches(config(*steps, NORMALIZE))
     (batch,) = batches(config(*steps, {"normalize": NORMALIZE["normalize"] | {"max_value": 255}}))
     np.testing.assert_allclose(batch["data"].mean(2), (PICTURES.mean(2) / 255 - 0.5) / 0.25, atol=1e-5)
+
+
+def test_it_knows_its_samples_name_and_id(config):
+    def told(sample, rng):
+        return {"id": sample.id, "name": np.frombuffer(sample.name.encode(), np.uint8)}
+
+    job = config(call(told, fields=["label"]), batch=9)
+    job["reader"][0] |= {"shuffle": True, "samples_per_epoch": 100}
+    for batch in *batches(job), hpcreader.replay(job, epoch=3, step=1):
+        assert batch["id"].tolist() == batch.ids.tolist()
+        assert [name.numpy().tobytes().decode() for name in batch["name"]] == batch.names
+
+
+def test_with_p_only_some_samples_get_it(config):
+    job = config(call(lambda sample, rng: sample | {"data": sample["data"][:, :4]}, p=0.3), "vertical_flip")
+    (batch,) = batches(job)
+    assert 10 < [each.shape[1] for each in batch["data"]].count(4) < 32
+    assert {each.shape[1] for each in batch["data"]} == {4, 9}
+    assert made.samples_of(batch) == made.samples_of(hpcreader.replay(job, epoch=0, step=0))
+    with pytest.raises(ConfigError, match='with `p`, field "more"'):
+        batches(config(call(lambda sample, rng: sample | {"more": 1}, p=0.3)))
+
+
+def random_transforms(module):
+    size, flips = (9, 12), [module.RandomHorizontalFlip(), module.RandomVerticalFlip(), module.RandomInvert()]
+    steps = [
+        *(module.RandomChoice(flips), module.RandomOrder(flips), module.RandomApply(flips)),
+        *(module.RandomCrop(size, 2), module.RandomResizedCrop(size), module.RandomAffine(20, (0.1, 0.1), (0.9, 1.1))),
+        *(module.RandomRotation(9), module.RandomPerspective(), module.ElasticTransform(2.0, 1.0)),
+        *(module.ColorJitter(0.2, 0.2, 0.2, 0.1), module.GaussianBlur(3), module.RandomErasing(value="random")),
+        *(module.RandAugment(), module.TrivialAugmentWide(), module.AutoAugment(), module.AugMix()),
+    ]
+    if module is v2:
+        steps += [v2.RandomPhotometricDistort(), v2.RandomChannelPermutation(), v2.GaussianNoise()]
+    return steps
+
+
+def test_torchvisions_random_transforms_replay_on_threads_and_in_workers(config, monkeypatch):
+    steps = [*random_transforms(transforms), *random_transforms(v2)]
+    steps.append(lambda pixels: pixels + torch.randint_like(pixels, 9) + torch.randint_like(pixels, low=1, high=3))
+
+    def augment(sample, rng):
+        pixels = torch.from_numpy(PICTURES[0].copy())
+        return {"data": torch.stack([step(pixels) for step in steps])}
+
+    monkeypatch.setattr(spreading, "ROWS_A_THREAD", 1)
+    monkeypatch.setattr(user_steps, "TRIED", 1)
+    job = config(call(augment), batch=2, threads=2)
+    job["reader"][0]["absolute_sample_count"] = 4
+    states = torch.get_rng_state(), random.getstate()
+    on_threads, replayed = batches(job), hpcreader.replay(job, epoch=0, step=1)
+    by_workers = eager(monkeypatch)
+    in_workers = batches(job)
+    assert list(map(made.samples_of, on_threads)) == list(map(made.samples_of, in_workers)) and sum(by_workers) >= 4
+    assert made.samples_of(replayed) == made.samples_of(on_threads[1])
+    results = torch.cat([batch["data"] for batch in on_threads])
+    assert (results != results[0]).transpose(0, 1).flatten(1).any(1).sum() > 30
+    assert torch.equal(states[0], torch.get_rng_state()) and states[1] == random.getstate()
