@@ -70,7 +70,13 @@ def _attribute(rule: Rule, batch: Batch, starts: torch.Tensor) -> tuple[Any, tor
             counts = starts.diff().to(column.device)
             added = added.squeeze(1 + rule.axis).repeat_interleave(counts, 0, output_size=len(column))
         column = column + added
-    return column.movedim(0, rule.axis).contiguous() if rule.axis else column, shifts
+    return _moved(column, rule.axis) if rule.axis else column, shifts
+
+
+def _moved(column: torch.Tensor, axis: int) -> torch.Tensor:
+    """NumPy is several times quicker than torch at turning pairs into two rows."""
+    moved = column.movedim(0, axis)
+    return torch.from_numpy(np.ascontiguousarray(moved.numpy())) if moved.is_cpu else moved.contiguous()
 
 
 @cache

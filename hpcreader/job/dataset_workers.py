@@ -21,7 +21,7 @@ from hpcreader.processes.results import Results
 from hpcreader.processes.shared import shared_pool
 
 DIGEST = "\0digest"  # a field that no item has
-ITEMS_A_WORKER = 2
+ITEMS_A_WORKER = 4
 
 
 class Wanted(NamedTuple):
