@@ -1,7 +1,9 @@
 """`order` and `replay` for a job of hpcreader.cache."""
 
 import random
+import re
 import sys
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
@@ -88,3 +90,10 @@ def test_weights_come_from_the_items():
         batch, record = list(train)[1], train.data.record
     for source in record, settings:
         assert hpcreader.replay(source, dataset=items, epoch=0, step=1)["x"].tolist() == batch["x"].tolist()
+
+
+def test_the_manuals_examples_run():
+    blocks = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs/cache.md").read_text(), re.DOTALL)
+    assert len(blocks) == 3
+    for block in blocks:
+        exec(block, {})

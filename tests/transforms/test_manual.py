@@ -47,3 +47,10 @@ def test_every_transform_and_argument_is_named():
 def test_a_name_that_is_no_transform_is_explained(name, words):
     with pytest.raises(hpcreader.ConfigError, match=words):
         first_batch(name)
+
+
+def test_the_example_with_torchvision_replays():
+    (code,) = [block for block in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL) if "torchvision" in block]
+    exec(code, names := {})
+    step = {"call": {"function": names["with_torchvision"], "workers": False}}
+    assert torch.equal(once := first_batch(step), first_batch(step)) and not torch.equal(once, first_batch())
