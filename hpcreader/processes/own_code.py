@@ -53,7 +53,7 @@ class OwnCode:
     def digest(self, value: Any) -> int:
         """It changes with anything that the value, or the user's code in it, refers to. It holds in this process."""
         sink, digest = self._dump(_Digester, value), xxhash.xxh3_64()
-        for piece in [*map(memoryview, sink.frames), *sink.buffers]:
+        for piece in [*sink.frames, *sink.buffers]:
             digest.update(piece)
         return digest.intdigest()
 
@@ -67,7 +67,7 @@ class OwnCode:
 
 class _Sink:
     def __init__(self, most_bytes: int) -> None:
-        self.frames: list[bytes] = []
+        self.frames: list[Any] = []
         self.buffers: list[memoryview] = []
         self._most, self._size = most_bytes, 0
 

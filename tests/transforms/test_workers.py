@@ -225,7 +225,7 @@ def test_a_worker_that_dies_names_its_sample(config, by_workers, end, words):
 )
 def test_only_costly_code_that_holds_the_gil_gets_workers(cpu, seconds, starts, monkeypatch):
     started = []
-    monkeypatch.setattr(Pool, "join", lambda: SimpleNamespace(in_background=started.append))
+    monkeypatch.setattr(Pool, "join", lambda: SimpleNamespace(in_background=started.append, leave=None))
     step = SimpleNamespace(transform=None, where="call")
     spread = spreading.SpreadStep(step, SimpleNamespace(workers=SimpleNamespace(count=3)), None, True)
     for _ in range(50):
