@@ -57,7 +57,7 @@ class OfflineRole:
     def check_step(self, epoch: int, step: int) -> None:
         if epoch < 0:
             raise ConfigError(f"epochs count from 0, so there is no epoch {epoch}")
-        if not 0 <= step < (count := len(self.steps.of(epoch))):
+        if step not in range(count := len(self.steps.of(epoch))):
             raise ConfigError(f'there is no step {step}: role "{self.order.role}" has {count}, counted from 0')
 
 

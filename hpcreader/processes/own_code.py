@@ -5,7 +5,6 @@ script has done to them since. Their functions and classes go by value, with the
 """
 
 import dis
-import os
 import pickle
 import sys
 import sysconfig
@@ -14,6 +13,7 @@ from collections.abc import Callable, Collection
 from contextlib import ExitStack
 from functools import cached_property, lru_cache
 from importlib.machinery import EXTENSION_SUFFIXES
+from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -34,7 +34,7 @@ class OwnCode:
         modules = sys.modules.copy()
         compiled = {_top(name) for name, each in modules.items() if _place(each).endswith(tuple(EXTENSION_SUFFIXES))}
         loose = {name for name, each in modules.items() if "." not in name and _is_loose(name, each)}
-        others = {"hpcreader", "", *sys.stdlib_module_names, *sys.builtin_module_names}
+        others = {"hpcreader", "cloudpickle", "", *sys.stdlib_module_names, *sys.builtin_module_names}
         self.packages = ((loose - compiled) | {_top(module)}) - others | {"__main__"}
         self.most_bytes = most_bytes
         self.names: set[str] = set()  # that its functions mention, and so may look up in one of its modules
@@ -174,6 +174,13 @@ def _place(module: Any) -> str:
 def _is_loose(name: str, module: Any) -> bool:
     if type(module) is not ModuleType or module.__name__ != name:
         return False
-    place = _place(module) or next(iter(vars(module).get("__path__", ())), "")
-    installed = {"site-packages", "dist-packages"} & set(place.split(os.sep))
-    return not (installed or place.startswith(sysconfig.get_path("stdlib") + os.sep))
+    place = next(iter(vars(module).get("__path__", ())), "") or _place(module)
+    return not (place and _holds_installed(Path(place).parent))
+
+
+@lru_cache(256)
+def _holds_installed(folder: Path) -> bool:
+    """Whatever it is called, as after `pip install --target`."""
+    if folder.name in ("site-packages", "dist-packages") or folder.is_relative_to(sysconfig.get_path("stdlib")):
+        return True
+    return folder.is_file() or any(folder.glob("*.dist-info"))

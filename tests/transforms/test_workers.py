@@ -21,6 +21,7 @@ from worker_tools import eager, until
 
 import hpcreader
 from hpcreader.feed import spreading
+from hpcreader.processes.own_code import OwnCode
 from hpcreader.processes.pool import Pool
 
 COUNT = 96
@@ -278,3 +279,13 @@ def test_a_script_with_no_guard_gets_light_workers_that_end_with_it(config, tmp_
     pids = list(map(int, outcome.out.splitlines()[1].split()))
     assert len(pids) == 2
     until(lambda: not any(psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie" for pid in pids), 5)
+
+
+def test_a_package_that_pip_put_in_any_folder_is_not_the_users_own(tmp_path, monkeypatch):
+    for folder, name in ("target", "a_library"), ("work", "my_helpers"):
+        (tmp_path / folder / name).mkdir(parents=True)
+        monkeypatch.syspath_prepend(tmp_path / folder)
+        monkeypatch.setitem(sys.modules, name, importlib.import_module(name))
+    (tmp_path / "target" / "a_library-1.0.dist-info").mkdir()
+    assert [OwnCode("", 0).owns(name) for name in ("a_library", "my_helpers", "numpy", "json")] == [0, 1, 0, 0]
+    assert OwnCode("a_library.augment", 0).owns("a_library")
