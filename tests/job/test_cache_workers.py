@@ -37,6 +37,7 @@ def epoch(dataset, **settings):
 
 def test_workers_end_with_the_preload_unless_items_are_read_again(monkeypatch):
     by_workers, dataset = eager(monkeypatch), Items(lambda i: (VALUES[i], i))
+    earlier = shared.live_blocks()  # which other tests' exceptions may still hold
     with hpcreader.cache(dataset, mini_batch_size=COUNT, threads=2, device="cpu"):
         assert sum(by_workers) > COUNT - 10 and dataset.reads < 80 and not workers()
     with hpcreader.cache(dataset, mini_batch_size=COUNT, threads=2, device="cpu", max_mem=0) as train:
@@ -44,7 +45,7 @@ def test_workers_end_with_the_preload_unless_items_are_read_again(monkeypatch):
         [(rows, ids)] = train
         assert sum(by_workers) > COUNT - 40 and len(workers()) == 2
     np.testing.assert_array_equal(rows, VALUES[ids])
-    assert not workers() and not shared.live_blocks()
+    assert not workers() and shared.live_blocks() <= earlier
 
 
 @pytest.fixture(scope="class")
