@@ -19,6 +19,7 @@ SUITES = [
     "first_epoch",
     "samples",
     "epochs",
+    "own_code",
     "clips",
     "beyond_memory",
     "accelerator",

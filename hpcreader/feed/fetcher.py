@@ -83,6 +83,7 @@ class Fetcher:
 
     def close(self) -> None:
         self._worker.close()
+        self.user_steps.close()
         self.delivery.close()
         if self._jpegs:
             self._jpegs.close()
