@@ -76,6 +76,11 @@ class Source:
 class ArraySource(Source, ABC):
     """Files of arrays, read many samples at a time."""
 
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows it reads side by side, however slow each is."""
+        return 1
+
     @abstractmethod
     def index(self, entry: int) -> Contents:
         """Look at the file's metadata alone."""

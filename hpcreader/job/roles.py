@@ -74,9 +74,8 @@ def check_budget(mixture: Mixture) -> None:
         fields = corpus.catalog.fields
         if budget and budget.field not in fields:
             raise ConfigError(f"{corpus.reader.where}: batch_budget: {unknown('field', budget.field, fields)}")
-        if budget and (
-            not fields[budget.field].shape or corpus.selection.windows or not format_of(corpus.reader.name).holds_arrays
-        ):
+        decoded = (kind := format_of(corpus.reader.name)).grammar and not kind.holds_arrays
+        if budget and (not fields[budget.field].shape or corpus.selection.windows or decoded):
             raise ConfigError(
                 f"{corpus.reader.where}: a batch_budget counts the rows of an array, such as the nodes of a graph, but "
                 f'"{budget.field}" is one number, a window or an image: give a batch size instead'

@@ -135,7 +135,8 @@ class RecordReader:
         for span, entry, rows in self.runs(ids):
             at = span.start
             while len(rows):
-                count, began = min(len(rows), len(rows) if self.catalog.exact else self._at_once), time.monotonic()
+                most = len(rows) if self.catalog.exact else max(self._at_once, source.rows_at_once)
+                count, began = min(len(rows), most), time.monotonic()
                 self._read_run(source, ids[at : at + count], entry, rows[:count], out, at, meter)
                 quick = max(1, int(count * QUICK / (time.monotonic() - began)))
                 self._at_once = min(quick, 2 * self._at_once, SLOW_SAMPLES_AT_ONCE)

@@ -121,6 +121,16 @@ def test_a_call_may_drop_nodes_and_add_attributes():
         check(train, kept)
 
 
+def test_a_batch_budget_counts_nodes():
+    graphs, budget = list(map(molecule, range(COUNT))), {"field": "x", "max": 20, "packs_per_step": 1}
+    with hpcreader.cache(graphs, batch_budget=budget, device="cpu") as train:
+        batches, record = check(train, graphs), train.data.record
+    sizes = [batch.num_nodes for batch in batches]
+    assert max(sizes) == 20 and np.mean(sizes) > 15
+    for source in record, {"batch_budget": budget}:
+        assert plain(hpcreader.replay(source, dataset=graphs, epoch=0, step=2)) == plain(batches[2])
+
+
 @pytest.mark.parametrize(
     ("item", "words"),
     [
