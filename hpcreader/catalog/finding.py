@@ -9,22 +9,23 @@ import pyarrow.compute as pc
 
 from hpcreader.catalog.lists.packed import ranges, to_arrow
 from hpcreader.core.catalog import Catalog
+from hpcreader.core.id_sets import IdRuns
 from hpcreader.core.strings import Strings
 
 
 class SampleFinder:
     """It passes over the list once, however many `names` it will be asked for."""
 
-    def __init__(self, catalog: Catalog, names: Collection[str]) -> None:
+    def __init__(self, catalog: Catalog, names: Collection[str], anchors: IdRuns | None = None) -> None:
         readings = [reading for name in names for reading in _readings(name)]
-        self._catalog = catalog
+        self._catalog, self._anchors = catalog, anchors
         self._entries = _places(catalog.listing.entries, {*names, *(file for file, _ in readings)})
         self._groups = None if catalog.groups is None else _places(catalog.groups, {part for _, part in readings})
 
     def find(self, name: str) -> np.ndarray:
         """The ids, ascending, of the sample with this name, or of all the samples of the entry with this name."""
         catalog, (firsts, counts) = self._catalog, self._spans(name)
-        found = [ranges(firsts, counts)]
+        found = [self._all_of(firsts, counts)]
         for file, part in _readings(name):
             firsts, counts = self._spans(file)
             number = int(part) if re.fullmatch("0|[1-9][0-9]{0,17}", part) else None
@@ -36,6 +37,13 @@ class SampleFinder:
             elif number is not None and catalog.listing.first_frames is not None:
                 found.append(firsts[catalog.listing.first_frames[firsts] == number])
         return np.sort(np.concatenate(found))
+
+    def _all_of(self, firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Of windows only the anchors, since a file of tokens has too many rows. Its first row stands in for none."""
+        if self._anchors is None:
+            return ranges(firsts, counts)
+        before, stops = self._anchors.searchsorted(firsts), self._anchors.searchsorted(firsts + counts)
+        return np.r_[self._anchors[ranges(before, stops - before)], firsts[(stops == before) & (counts > 0)]]
 
     def _spans(self, file: str) -> tuple[np.ndarray, np.ndarray]:
         entries, starts = np.array(self._entries[file], np.int64), self._catalog.starts

@@ -93,6 +93,7 @@ class Found:
     counts: list[int] = field(default_factory=list)
     groups: list[list[str] | None] = field(default_factory=list)
     times: list[np.ndarray | None] = field(default_factory=list)
+    calendars: set[str] = field(default_factory=set)
     sequences: list[int | None] = field(default_factory=list)
     per_sequence: tuple[str, ...] = ()
     fields: Fields | None = None
@@ -127,6 +128,7 @@ class Survey:
         found.counts.append(contents.count)
         found.groups.append(contents.groups)
         found.times.append(contents.times)
+        found.calendars.update(filter(None, [contents.calendar]))
         found.sequences.append(contents.sequence)
         found.grain, found.exact = max(found.grain, contents.grain), found.exact and contents.exact
         return 1
@@ -144,6 +146,7 @@ def _merge(listing: Listing, shares: list[Found]) -> Catalog:
     counts = np.array(in_list_order([share.counts for share in shares]), np.int64)
     groups = in_list_order([share.groups for share in shares])
     sequences = in_list_order([share.sequences for share in shares])
+    calendars = set().union(*(share.calendars for share in shares))  # several only if all have real dates
     return Catalog(
         listing,
         fields,
@@ -152,6 +155,7 @@ def _merge(listing: Listing, shares: list[Found]) -> Catalog:
         grain=max(share.grain for share in shares),
         exact=all(share.exact for share in shares),
         times=_joined_times(listing, counts, in_list_order([share.times for share in shares])),
+        calendar=calendars.pop() if len(calendars) == 1 else Catalog.calendar,
         sequences=np.array([rows or 0 for rows in sequences], np.int64) if any(sequences) else None,
         per_sequence=next(share.per_sequence for share in shares if share.fields is not None),
     )

@@ -1,6 +1,6 @@
 """A reader's samples: those of one list, or of the several that it mixes. Ids count through the lists in order."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +9,9 @@ import xxhash
 
 from hpcreader.catalog.finding import SampleFinder
 from hpcreader.catalog.lists import fingerprint
+from hpcreader.catalog.lists.packed import ranges
 from hpcreader.catalog.selection import Selection
-from hpcreader.catalog.windows import anchors_needing
+from hpcreader.catalog.windows import anchors_needing, joined_rows, reaches, trajectory_edges
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.columns import running_total
@@ -25,12 +26,39 @@ class Corpus:
     catalog: Catalog
     selection: Selection
 
-    def needing(self, records: np.ndarray) -> np.ndarray:
+    def needing(self, records: Iterable[int], trajectories: Iterable[int] = ()) -> np.ndarray:
         """The ids of the samples that cannot do without any of these."""
-        if not self.selection.windows or not len(records):
-            return records
-        ids = anchors_needing(records, self.reader, self.catalog)
-        return ids[np.any([places_in(anchors, ids)[1] for anchors in self.selection.roles.values()], axis=0)]
+        rows, whole = np.fromiter(records, np.int64), np.fromiter(trajectories, np.int64)
+        if not self.selection.windows:
+            return rows
+        ids = anchors_needing(rows, self.reader, self.catalog)
+        if len(whole):
+            edges = trajectory_edges(self.catalog)
+            ids = np.r_[ids, ranges(edges[whole], np.diff(edges)[whole])]
+        return ids[places_in(self.anchors, ids)[1]]
+
+    @cached_property
+    def anchors(self) -> IdRuns | None:
+        """Those of all its roles, if its samples are windows."""
+        return self.selection.windows and joined_rows(list(self.selection.windows.anchors.values()))
+
+    def unneeded(self, excluded: np.ndarray, records: np.ndarray) -> np.ndarray:
+        """Which of these records serve no sample but the excluded."""
+        if not self.selection.windows:
+            return np.isin(records, excluded)
+        spans = ((records - last, records - first + 1) for first, last in reaches(self.reader, self.catalog))
+        return sum(self._kept_between(excluded, *span) for span in spans) == 0
+
+    def unneeded_trajectories(self, excluded: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+        edges = trajectory_edges(self.catalog)
+        return self._kept_between(excluded, edges[numbers], edges[numbers + 1]) == 0
+
+    def _kept_between(self, excluded: np.ndarray, firsts: np.ndarray, stops: np.ndarray) -> np.ndarray:
+        """How many anchors that are not excluded lie in each span."""
+        assert self.anchors
+        gone = excluded[places_in(self.anchors, excluded)[1]]
+        below = [self.anchors.searchsorted(ids) - gone.searchsorted(ids) for ids in (firsts, stops)]
+        return below[1] - below[0]
 
 
 @dataclass(frozen=True)
@@ -64,6 +92,10 @@ class Mixture:
             rows = np.flatnonzero(parts == part)
             yield part, rows, ids[rows] - self.firsts[part]
 
+    def within(self, part: int, ids: np.ndarray) -> np.ndarray:
+        """Those of these ascending ids that are of that list, counted from its first."""
+        return ids[slice(*ids.searchsorted(self.firsts[part : part + 2]))] - self.firsts[part]
+
     def names(self, ids: np.ndarray) -> list[str]:
         if len(self.corpora) == 1:
             return self.corpora[0].catalog.names(ids)
@@ -84,19 +116,16 @@ class Mixture:
     def find(self, names: Collection[str]) -> list[np.ndarray]:
         """For each name the ids, ascending, of the samples that have it, or of all those of the file that has it."""
         spellings = {*names, *(name.removeprefix("./") for name in names)}
-        finders = [SampleFinder(corpus.catalog, spellings) for corpus in self.corpora]
+        finders = [SampleFinder(corpus.catalog, spellings, corpus.anchors) for corpus in self.corpora]
 
         def ids_of(name: str) -> np.ndarray:
             return np.concatenate([finder.find(name) + self.firsts[k] for k, finder in enumerate(finders)])
 
         return [ids if len(ids := ids_of(name)) else ids_of(name.removeprefix("./")) for name in names]
 
-    def holes(self, excluded: np.ndarray, skipped: Iterable[Iterable[int]]) -> np.ndarray:
-        """The ids, ascending, that are never delivered, given each list's damaged records."""
-        lost = (
-            corpus.needing(np.fromiter(records, np.int64))
-            for corpus, records in zip(self.corpora, skipped, strict=True)
-        )
+    def holes(self, excluded: np.ndarray, skipped: Iterable[Sequence[Iterable[int]]]) -> np.ndarray:
+        """The ids, ascending, that are never delivered, given each list's damaged records and trajectories."""
+        lost = (corpus.needing(*each) for corpus, each in zip(self.corpora, skipped, strict=True))
         return np.unique(np.concatenate([excluded, *map(np.add, lost, self.firsts)]))
 
     @property

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from hpcreader.catalog.windows import offsets_of
+from hpcreader.catalog.windows import offsets_of, trajectory_edges
 from hpcreader.config.model import FieldSpec, Reader
 from hpcreader.core.catalog import Catalog
-from hpcreader.core.columns import running_total
 from hpcreader.core.errors import ConfigError
 from hpcreader.core.fields import Fields
 
@@ -41,12 +40,11 @@ class Strand:
 class TrajectoryStrand(Strand):
     """Arrays with no time axis, whose records are whole trajectories."""
 
-    catalog: Catalog | None = None
+    edges: np.ndarray | None = None  # the trajectories' first rows
 
     def records(self, items: np.ndarray, ids: np.ndarray) -> np.ndarray:
-        assert self.catalog and self.catalog.starts is not None and self.catalog.sequences is not None
-        lengths, (entries, rows) = np.maximum(self.catalog.sequences, 1), self.catalog.locate(ids)
-        return running_total(np.diff(self.catalog.starts) // lengths)[entries] + rows // lengths[entries]
+        assert self.edges is not None
+        return self.edges.searchsorted(ids, side="right") - 1
 
 
 def held_names(reader: Reader) -> dict[str, str]:
@@ -61,8 +59,12 @@ def as_held(reader: Reader) -> Reader:
     """The reader as its format is to see it."""
     if not reader.fields:
         return reader
-    names = dict.fromkeys(held_names(reader).values())
-    return reader.model_copy(update={"fields": {n: reader.fields[n].model_copy(update=OF_BATCHES) for n in names}})
+    names = held_names(reader)
+    specs = {held: reader.fields[held].model_copy(update=OF_BATCHES) for held in names.values()}
+    for name, held in names.items() if reader.window.axis else ():
+        if reader.fields[name].offsets is not None:  # which tells that its array has the time axis
+            specs[held] = specs[held].model_copy(update={"offsets": 0})
+    return reader.model_copy(update={"fields": specs})
 
 
 def strands_of(reader: Reader, catalog: Catalog, held: Fields) -> Iterator[Strand]:
@@ -78,7 +80,9 @@ def strands_of(reader: Reader, catalog: Catalog, held: Fields) -> Iterator[Stran
     if catalog.per_sequence:
         names = names or {name: name for name in catalog.per_sequence}
         yield TrajectoryStrand(
-            {n: source for n, source in names.items() if source in catalog.per_sequence}, (0,), catalog
+            {n: source for n, source in names.items() if source in catalog.per_sequence},
+            (0,),
+            trajectory_edges(catalog),
         )
 
 

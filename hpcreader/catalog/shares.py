@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,15 +27,15 @@ class Shares(NamedTuple):
     names: list[str]  # of the groups, if it has any
 
 
-def shares_of(mixture: Mixture, seed: int, values: dict[int, np.ndarray]) -> Shares:
-    """`values` has, by list, those that `field_needed` names."""
+def shares_of(mixture: Mixture, seed: int, values: dict[int, Any]) -> Shares:
+    """`values` has, by list, those that `field_needed` names, masked where they could not be read."""
     reader, corpora = mixture.reader, mixture.corpora
     chosen = [corpus.selection.roles[reader.role] for corpus in corpora]
     sizes = [len(corpus.catalog if ids is None else ids) for corpus, ids in zip(corpora, chosen, strict=True)]
     values = {k: each if chosen[k] is None else each[chosen[k][np.arange(sizes[k])]] for k, each in values.items()}  # type: ignore[index]
     total = reader.samples_per_epoch or sum(sizes)
     if isinstance(reader.weights, dict) and "field" in reader.weights and not reader.mix:
-        return Shares(Weighted(_checked(values[0], corpora[0]), total, seed, reader.role), total, [])
+        return Shares(Weighted(_checked(values[0].filled(0), corpora[0]), total, seed, reader.role), total, [])
     groups, members, first = [], [], 0
     for k, (corpus, size) in enumerate(zip(corpora, sizes, strict=True)):
         own = list(_classes(corpus, values[k])) if k in values else [Group("", Fraction(1), size, None)]
@@ -79,7 +79,8 @@ def _checked(weights: np.ndarray, corpus: Corpus) -> np.ndarray:
     return weights
 
 
-def _classes(corpus: Corpus, labels: np.ndarray) -> Iterator[Group]:
+def _classes(corpus: Corpus, values: np.ma.MaskedArray) -> Iterator[Group]:
+    known, labels = np.flatnonzero(~np.ma.getmaskarray(values)), values.compressed()
     reader, words = corpus.reader, corpus.catalog.classes.get("label")
     if (labels != np.rint(labels)).any():
         raise DataError(f'{reader.where}: "weights" needs classes, but "label" has numbers that are not whole')
@@ -96,5 +97,7 @@ def _classes(corpus: Corpus, labels: np.ndarray) -> Iterator[Group]:
         raise ConfigError(
             f'{reader.where}: "weights" has no share for the class "{missing[0]}": give 0 to leave it out'
         )
-    for name, members in zip(names, np.split(order, firsts[1:]), strict=True):
+    for name, members in zip(names, np.split(known[order], firsts[1:]), strict=True):
         yield Group(f"class {name}", Fraction(str(shares[name])), len(members), members)
+    if len(known) < len(values):
+        yield Group("damaged, of no known class", Fraction(0), len(values) - len(known), np.flatnonzero(values.mask))

@@ -1,21 +1,19 @@
 """Time windows: which rows are anchors in each role, and which rows those need."""
 
-import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from hpcreader.catalog import times
 from hpcreader.config.indices import as_index
 from hpcreader.config.model import FieldSpec, Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.columns import running_total
-from hpcreader.core.errors import ConfigError, DataError
+from hpcreader.core.errors import ConfigError
 from hpcreader.core.id_sets import IdRuns
 from hpcreader.order.selection import deal, part_of, role_counts
-
-SECONDS = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
-JITTER = 0.01  # of a step, which times that are stored as floats may be off by
 
 
 @dataclass(frozen=True)
@@ -37,17 +35,18 @@ def select_windows(reader: Reader, catalog: Catalog) -> Windows:
     offsets = _all_offsets(reader, catalog)
     before, after, every = -min(offsets.item(0), 0), max(offsets.item(-1), 0), reader.window.every
     sequences, left_out = _sequences(reader, catalog), Counter[str]()
-    gaps = _gaps(reader, catalog, sequences)
-    in_range = _in_range(reader, catalog, sequences)
+    gaps = times.gaps(reader, catalog, sequences)
+    in_range = times.in_range(reader, catalog, sequences)
     left_out["outside the range"] = int(np.diff(sequences).sum() - np.diff(in_range).sum())
     anchors = {}
     for role, spans in _dealt(reader, catalog, in_range).items():
         inner = gaps[np.searchsorted(np.sort(spans, None), gaps, side="right") % 2 == 1]
         inner = np.setdiff1d(inner, spans[:, 0])
         firsts, stops = np.sort(np.r_[spans[:, 0], inner]), np.sort(np.r_[spans[:, 1], inner])
+        longest = (stops - firsts)[timed := times.has_time(catalog, firsts)].max(initial=0)
         origins = spans[spans[:, 0].searchsorted(firsts, side="right") - 1, 0]
         firsts = firsts + before + (origins - firsts) % every  # a gap does not move the anchors after it
-        counts = np.maximum(-(-(stops - after - firsts) // every), 0)
+        counts = np.maximum(-(-(stops - after - firsts) // every), 0) * timed
         anchors[role] = IdRuns(firsts[counts > 0], counts[counts > 0], every)
         fitting = np.maximum(np.diff(spans)[:, 0] - before - after, 0)
         spaced = int((-(-fitting // every)).sum())
@@ -56,7 +55,7 @@ def select_windows(reader: Reader, catalog: Catalog) -> Windows:
         if not len(anchors[role]):
             raise ConfigError(
                 f'{reader.where}: offsets {offsets[0]} to {offsets[-1]} fit nowhere in role "{role}", whose longest '
-                f"run without a gap has {(stops - np.sort(np.r_[spans[:, 0], inner])).max(initial=0):,} rows"
+                f"run without a gap has {longest:,} rows"
                 + (
                     '. "window: {across_files: true}" joins the files'
                     if len(sequences) > 1 and not reader.window.axis
@@ -79,8 +78,21 @@ def anchors_needing(rows: np.ndarray, reader: Reader, catalog: Catalog) -> np.nd
     return np.unique(rows[:, None] - _all_offsets(reader, catalog))
 
 
+def reaches(reader: Reader, catalog: Catalog) -> Iterator[tuple[int, int]]:
+    """The first and the last offset of each run of them."""
+    offsets = _all_offsets(reader, catalog)
+    return ((run.item(0), run.item(-1)) for run in np.split(offsets, np.flatnonzero(np.diff(offsets) > 1) + 1))
+
+
+def trajectory_edges(catalog: Catalog) -> np.ndarray:
+    """Under `axis: 1`, the first row of each trajectory, and then the number of rows."""
+    assert catalog.starts is not None and catalog.sequences is not None
+    return running_total(np.repeat(catalog.sequences, np.diff(catalog.starts) // np.maximum(catalog.sequences, 1)))
+
+
 def _all_offsets(reader: Reader, catalog: Catalog) -> np.ndarray:
-    offsets = [offsets_of(spec) for spec in (reader.fields or {}).values() if not spec.file]
+    specs = (reader.fields or {}).items()
+    offsets = [offsets_of(spec) for name, spec in specs if not spec.file and name not in catalog.per_sequence]
     return np.unique(np.concatenate([*offsets, np.zeros(int(not offsets or catalog.labels is not None), int)]))
 
 
@@ -88,60 +100,8 @@ def _sequences(reader: Reader, catalog: Catalog) -> np.ndarray:
     """The first row of each, and the one after its last."""
     assert catalog.starts is not None
     edges = catalog.starts[[0, -1]] if reader.window.across_files else catalog.starts
-    if catalog.sequences is not None:
-        edges = running_total(np.repeat(catalog.sequences, np.diff(edges) // np.maximum(catalog.sequences, 1)))
-    edges = np.unique(edges)
+    edges = np.unique(edges if catalog.sequences is None else trajectory_edges(catalog))
     return np.column_stack([edges[:-1], edges[1:]])
-
-
-def _gaps(reader: Reader, catalog: Catalog, sequences: np.ndarray) -> np.ndarray:
-    """The rows that come more than a step after the row before."""
-    if catalog.times is None:
-        return np.empty(0, np.int64)
-    rows = np.setdiff1d(np.arange(1, len(catalog)), sequences[:, 0], assume_unique=True)
-    spacing = catalog.times[rows] - catalog.times[rows - 1]
-    spacing = spacing / np.timedelta64(1, "s") if catalog.times.dtype.kind == "M" else spacing
-    step = _step(reader, catalog) if reader.window.step else spacing.min(initial=np.inf)
-    for wrong, fault in (
-        (~(spacing > 0), "does not come after"),
-        (spacing < step * (1 - JITTER), "is less than a step after"),
-    ):
-        if wrong.any():
-            row = rows[wrong.argmax()]
-            earlier, name = catalog.names(np.array([row - 1, row]))
-            raise DataError(
-                f'{catalog.listing.where(int(catalog.locate(row)[0]))}: the "{reader.window.time}" of {name}, '
-                f"{catalog.times[row]}, {fault} that of {earlier}, {catalog.times[row - 1]}"
-            )
-    return rows[spacing > step * (1 + JITTER)]
-
-
-def _step(reader: Reader, catalog: Catalog) -> float:
-    """In seconds, if the times are dates."""
-    assert catalog.times is not None
-    text, dates = (reader.window.step or "").lower(), catalog.times.dtype.kind == "M"
-    written = re.fullmatch(r"(\d+\.?\d*(?:e[-+]?\d+)?|\.\d+) *(?:(s|min|h|d|w)[a-z]*)?", text)
-    if not written or not float(written[1]) or bool(written[2]) != dates:
-        form = "dates, so it should be such as 6h, 30min or 1d" if dates else "numbers, so it should be a number too"
-        raise ConfigError(f'{reader.where}: the window\'s step is "{text}", but "{reader.window.time}" has {form}')
-    return float(written[1]) * SECONDS.get(written[2], 1)
-
-
-def _in_range(reader: Reader, catalog: Catalog, sequences: np.ndarray) -> np.ndarray:
-    if reader.window.range is None or (times := catalog.times) is None:
-        return sequences
-    try:
-        ends = np.array([end.replace(" ", "T") for end in reader.window.range]).astype(times.dtype)
-    except ValueError:
-        form = "dates such as 1979 or 1979-01-31T06:00" if times.dtype.kind == "M" else "numbers"
-        raise ConfigError(f"{reader.where}: the window's range should be two {form}, as its times are") from None
-    earlier = [running_total(times < end) for end in ends]
-    spans = np.column_stack([sequences[:, 0] + np.diff(each[sequences])[:, 0] for each in earlier])
-    if not (spans[:, 1] > spans[:, 0]).any():
-        raise ConfigError(
-            f"{reader.where}: no row is in the window's range: the times are {times.min()} to {times.max()}"
-        )
-    return spans[spans[:, 1] > spans[:, 0]]
 
 
 def _dealt(reader: Reader, catalog: Catalog, sequences: np.ndarray) -> dict[str, np.ndarray]:

@@ -104,14 +104,14 @@ class Window(Section):
     axis: Annotated[int, Field(ge=0, le=1)] = 0
     time: str | None = None  # a variable with a date or a number for each row
     step: str | None = None  # its spacing
-    range: tuple[str, str] | None = None
+    range: tuple[str | None, str | None] | None = None  # None is an open end
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     @field_validator("range", mode="before")
     @classmethod
     def _dates_as_text(cls, ends: Any) -> Any:
-        return list(map(str, ends)) if isinstance(ends, list | tuple) else ends
+        return [None if end is None else str(end) for end in ends] if isinstance(ends, list | tuple) else ends
 
 
 class Shard(Section):

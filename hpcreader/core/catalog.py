@@ -24,6 +24,7 @@ class Catalog:
     values: dict[str, np.ndarray] = field(default_factory=dict)  # other fields that the list gives: a row a sample
     classes: dict[str, list[str]] = field(default_factory=dict)  # the words that those of `kind: class` number
     times: np.ndarray | None = None  # of each row, if a window names them: datetime64[us], or else float64
+    calendar: str = "standard"  # of those times
     sequences: np.ndarray | None = None  # under `axis: 1`, the rows that each trajectory of each entry has
     per_sequence: tuple[str, ...] = ()  # there, the fields that have no time axis, and so are not among `fields`
 

@@ -32,7 +32,8 @@ class Contents:
     groups: list[str] | None = None  # its samples' names, where a sample is a group
     grain: int = 1  # rows that are compressed together, and so best read by one rank
     exact: bool = True  # False if `fields` comes from only some of its samples
-    times: np.ndarray | None = None  # these three are as in `Catalog`
+    times: np.ndarray | None = None  # these four are as in `Catalog`
+    calendar: str | None = None
     sequence: int | None = None
     per_sequence: tuple[str, ...] = ()
 

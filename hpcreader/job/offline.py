@@ -23,9 +23,9 @@ from hpcreader.core.errors import ConfigError, StateError
 from hpcreader.core.meter import Meter
 from hpcreader.job import run_record as records
 from hpcreader.job.agreement import ConfigSource
-from hpcreader.job.roles import checked_costs, make_order, make_steps, reader_of
+from hpcreader.job.roles import check_budget, checked_costs, make_order, make_steps, reader_of
 from hpcreader.order import AnySteps, Order, Planner, Steps
-from hpcreader.store.one_field import find_shares, read_numbers
+from hpcreader.store.one_field import FieldReader, find_shares
 
 OLD_GRAMMARS = {"hdf5": "caffe_hdf5", "numpy": "lbann_numpy"}
 
@@ -88,13 +88,14 @@ def _recorded_role(record: records.Record, overrides: Overrides | None, role: st
     excluded = np.concatenate(
         [np.array(each.get("excluded", ()), np.int64) + mixture.firsts[k] for k, each in enumerate(lists)]
     )
-    offline = _role(config, mixture, role, int(record["ranks"]) if ranks is None else ranks, excluded)
+    skipped = [each["skipped"] for each in lists]
+    offline = _role(config, mixture, role, int(record["ranks"]) if ranks is None else ranks, excluded, skipped)
     # In version 1 splits had their reader's last_batch, and last steps never joined.
     if record[records.MARK] == 1 and isinstance(offline.steps, Steps):
         offline = replace(
             offline, steps=replace(offline.steps, last_batch=reader.last_batch or config.last_batch, joins_last=False)
         )
-    holes = mixture.holes(excluded, (each["skipped"] for each in lists))
+    holes = mixture.holes(excluded, ((each["skipped"], each.get("skipped_sequences", ())) for each in lists))
     return replace(offline, holes=holes, contents=[str(each.get("content", "")) for each in lists])
 
 
@@ -118,16 +119,28 @@ def _has_classes(reader: Reader) -> bool:
     return any(spec.kind == "class" for part in reader.parts for spec in (part.fields or {}).values())
 
 
-def _role(config: Config, mixture: Mixture, role: str, ranks: int, excluded: np.ndarray) -> OfflineRole:
+def _role(
+    config: Config,
+    mixture: Mixture,
+    role: str,
+    ranks: int,
+    excluded: np.ndarray,
+    skipped: list[list[int]] | None = None,
+) -> OfflineRole:
     """Weights and a batch budget that come from the data files are read from them."""
     if ranks < 1:
         raise ConfigError(f"a job has at least 1 rank, not {ranks}")
     cluster, meter, costs = Cluster(), Meter(), None
-    order = make_order(
-        config, mixture, role, find_shares(mixture, config.seed, cluster, meter, [None] * len(mixture.corpora))
-    )
+    shares = find_shares(mixture, config.seed, excluded, cluster, meter, [None] * len(mixture.corpora))
+    order = make_order(config, mixture, role, shares)
     if budget := mixture.reader.batch_budget:
-        lengths = [read_numbers(corpus, budget.field, cluster, meter, None, lengths=True) for corpus in mixture.corpora]
+        check_budget(mixture)
+        lengths = [
+            FieldReader(corpus, mixture.within(k, excluded), cluster, meter, None).lengths(
+                budget.field, skipped[k] if skipped else None
+            )
+            for k, corpus in enumerate(mixture.corpora)
+        ]
         costs = checked_costs(mixture, lengths, excluded)
     return OfflineRole(
         config, mixture, order, ranks, make_steps(config, mixture.reader, order, ranks, costs), excluded, None

@@ -70,13 +70,15 @@ def make_steps(config: Config, reader: Reader, order: Order, ranks: int, costs: 
 
 
 def check_budget(mixture: Mixture) -> None:
-    for corpus in mixture.corpora if (budget := mixture.reader.batch_budget) else ():
+    """Outside a job, a catalog may have no fields."""
+    if not (budget := mixture.reader.batch_budget):
+        return
+    for corpus in mixture.corpora:
         fields = corpus.catalog.fields
-        if budget and budget.field not in fields:
+        is_array = not corpus.selection.windows and format_of(corpus.reader.name).holds_arrays
+        if is_array and fields and budget.field not in fields:
             raise ConfigError(f"{corpus.reader.where}: batch_budget: {unknown('field', budget.field, fields)}")
-        if budget and (
-            not fields[budget.field].shape or corpus.selection.windows or not format_of(corpus.reader.name).holds_arrays
-        ):
+        if not is_array or (fields and not fields[budget.field].shape):
             raise ConfigError(
                 f"{corpus.reader.where}: a batch_budget counts the rows of an array, such as the nodes of a graph, but "
                 f'"{budget.field}" is one number, a window or an image: give a batch size instead'

@@ -101,6 +101,7 @@ def catalog_of(described: Record, reader: Reader) -> Catalog:
         groups = Strings.of(_unpacked(groups))
     fields = {name: _field(*facts) for name, facts in described["fields"].items()}
     numbers: Record = {key: _numbers(*described[key]) for key in ("times", "sequences") if key in described}
+    numbers["calendar"] = described.get("calendar", Catalog.calendar)
     per_sequence = tuple(described.get("per_sequence", ()))
     return Catalog(listing, fields, starts, groups, exact=described["exact"], per_sequence=per_sequence, **numbers)
 
@@ -115,11 +116,14 @@ def _lists(reader: "OpenReader", identity: "Identity") -> Iterator[Record]:
         described = {"fingerprint": identity.fingerprints[part], "content": identity.contents[part]} | _describe(
             each.main
         )
+        if each.trajectories and each.trajectories.files.skipped:
+            described["skipped_sequences"] = list(each.trajectories.files.skipped)
         yield described | ({"excluded": excluded[part]} if part in excluded else {}) | _window_facts(each.main.catalog)
 
 
 def _window_facts(catalog: Catalog) -> Record:
     facts: Record = {"per_sequence": catalog.per_sequence} if catalog.per_sequence else {}
+    facts |= {} if catalog.calendar == Catalog.calendar else {"calendar": catalog.calendar}
     for key in "times", "sequences":
         if (numbers := getattr(catalog, key)) is not None:
             facts[key] = [

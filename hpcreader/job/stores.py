@@ -19,7 +19,7 @@ from hpcreader.catalog.sample_map import as_held
 from hpcreader.catalog.selection import Selection
 from hpcreader.catalog.shares import Shares
 from hpcreader.comm import Cluster
-from hpcreader.config.model import DataStore, FieldSpec, Reader, Window
+from hpcreader.config.model import DataStore, Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.listing import Listing
 from hpcreader.core.log import log
@@ -30,10 +30,11 @@ from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_budget, checked_costs
 from hpcreader.store.content import content_of
 from hpcreader.store.corpus_store import CorpusStore
-from hpcreader.store.one_field import by_itself, find_shares, held_lengths, read_numbers
+from hpcreader.store.one_field import FieldReader, find_shares, held_lengths, trajectory_store
 from hpcreader.store.preload import preload, preload_in_background
 from hpcreader.store.store import Store
 from hpcreader.store.summary import summarise
+from hpcreader.store.table import Table
 
 LONG_PRELOAD = 2.0  # seconds
 
@@ -60,19 +61,19 @@ class OpenReader:
 
     def holes(self) -> np.ndarray:
         """The ids, ascending, of the samples that are damaged or excluded."""
-        return self.mixture.holes(self.excluded, (each.main.files.skipped for each in self.held))
+        return self.mixture.holes(self.excluded, ([s.files.skipped for s in each.stores] for each in self.held))
 
     def costs(self, meter: Meter, preloaded: bool) -> np.ndarray | None:
         """Of each sample, for a `batch_budget`. Collective."""
         if not (budget := self.mixture.reader.batch_budget):
             return None
-        cluster = self.held[0].main.cluster
-        lengths = [
-            held_lengths(each.main, budget.field)
-            if preloaded
-            else read_numbers(each.corpus, budget.field, cluster, meter, each.main.source, lengths=True)
-            for each in self.held
-        ]
+        cluster, lengths = self.held[0].main.cluster, []
+        for part, each in enumerate(self.held):
+            store, excluded = each.main, self.mixture.within(part, self.excluded)
+            # A preload reads every record only if it must, so it may not know whether an excluded one is damaged.
+            known = preloaded and not (len(excluded) and isinstance(store.layout, Table))
+            files = FieldReader(each.corpus, excluded, cluster, meter, store.source)
+            lengths.append(held_lengths(store, budget.field) if known else files.lengths(budget.field))
         return cluster.from_first(partial(checked_costs, self.mixture, lengths, self.excluded))
 
     def identity(self, meter: Meter) -> Identity:
@@ -122,18 +123,16 @@ def open_reader(indexed: Indexed, seed: int, rank: Rank) -> OpenReader:
     mixture = Mixture(reader, [each.corpus for each in held])
     cluster.agree(partial(check_budget, mixture))
     excluded = cluster.from_first(partial(excluded_ids, mixture)) if reader.exclude else np.empty(0, np.int64)
-    for part_number, _, ids in mixture.split(excluded):
-        if not held[part_number].corpus.selection.windows:  # whose rows other windows still need
-            held[part_number].main.files.excluded = ids
-    return OpenReader(
-        mixture, held, excluded, find_shares(mixture, seed, cluster, rank.meter, [each.main.source for each in held])
-    )
+    for number, each in enumerate(held):
+        each.exclude(mixture.within(number, excluded))
+    shares = find_shares(mixture, seed, excluded, cluster, rank.meter, indexed.sources)
+    return OpenReader(mixture, held, excluded, shares)
 
 
 def hold(corpus: Corpus, source: ArraySource | MediaSource, rank: Rank) -> CorpusStore:
     """Collective."""
     cluster, specs = rank.cluster, corpus.reader.fields or {}
-    trajectories = _trajectories(as_held(corpus.reader), corpus.catalog, rank) if corpus.catalog.per_sequence else None
+    trajectories = trajectory_store(corpus, cluster, rank.meter, rank.workers) if corpus.catalog.per_sequence else None
     files = {name: spec for name, spec in specs.items() if spec.file}
     statics = (
         cluster.from_first(lambda: {n: read_array(spec.file or "", spec, n) for n, spec in files.items()})
@@ -152,7 +151,8 @@ def fill(readers: Sequence[OpenReader], settings: DataStore, meter: Meter, resou
     else:
         budget = preload(stores, settings, meter)
         for each in held:
-            summarise(each.main, budget)
+            each.main.cluster.agree(each.check_damage)
+            summarise(each.main, budget, each.damaged())
         if (seconds := time.monotonic() - began) > LONG_PRELOAD and stores[0].cluster.rank == 0:
             log.info(f'the preload took {seconds:.0f} s. With "preload: background" training need not wait for it')
     for foreground in (foreground for each in held for foreground in each.foregrounds.values()):
@@ -162,13 +162,3 @@ def fill(readers: Sequence[OpenReader], settings: DataStore, meter: Meter, resou
 def refuse_leaks(readers: Sequence[OpenReader], rank: Rank) -> None:
     corpora = [corpus for each in readers for corpus in each.mixture.corpora]
     refuse_shared_samples([(c.reader, c.catalog, c.selection.rows) for c in corpora], rank.cluster, rank.meter)
-
-
-def _trajectories(reader: Reader, catalog: Catalog, rank: Rank) -> Store:
-    """The arrays with no time axis are read as rows of their own, each of which is a trajectory."""
-    specs = {name: (reader.fields or {}).get(name, FieldSpec(path=name)) for name in catalog.per_sequence}
-    reader, source, rows = by_itself(
-        reader, specs, catalog.listing, rank.cluster, rank.meter, sample="row", window=Window()
-    )
-    selection = Selection({reader.role: None}, None, len(rows))
-    return Store(reader, rows, selection, source, rank.cluster, rank.workers)

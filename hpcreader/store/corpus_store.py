@@ -1,17 +1,19 @@
 """All that is held for one list: its rows, and any arrays that belong to a trajectory or to every sample."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from hpcreader.catalog.mixture import Corpus
 from hpcreader.catalog.sample_map import Strand, TrajectoryStrand, as_held, sample_fields, strands_of
 from hpcreader.comm import Cluster
-from hpcreader.core.errors import ConfigError
+from hpcreader.core.errors import ConfigError, ReaderError
 from hpcreader.core.fields import Field, Fields
 from hpcreader.core.workers import Workers
 from hpcreader.formats import ArraySource, MediaSource
 from hpcreader.store.foreground import Foreground
+from hpcreader.store.reading import check_count
 from hpcreader.store.store import Store
 from hpcreader.transforms import BoundPipeline
 from hpcreader.transforms.call import CallResult
@@ -59,6 +61,19 @@ class CorpusStore:
         shard = self.corpus.reader.shard
         cut = Tile(shard=shard, number=tile) if shard and tile is not None else None
         return self.pipelines[role].bind(self.fields, results, cut, fuse)
+
+    def exclude(self, ids: np.ndarray) -> None:
+        """No fault counts in a record that only these samples need."""
+        self.main.files.unneeded = partial(self.corpus.unneeded, ids)
+        if self.trajectories:
+            self.trajectories.files.unneeded = partial(self.corpus.unneeded_trajectories, ids)
+
+    def damaged(self) -> list[ReaderError]:
+        return [error for store in self.stores for error in store.files.damaged()]
+
+    def check_damage(self) -> None:
+        """Rows and trajectories share one allowance."""
+        check_count(self.damaged(), self.corpus.reader.max_bad_samples)
 
     def strands(self) -> Iterator[tuple[Strand, Store]]:
         for strand in strands_of(self.corpus.reader, self.corpus.catalog, self.main.record_fields):

@@ -64,9 +64,8 @@ def moments_of(store: Store, role: str, meter: Meter) -> dict[str, Moments]:
 
     def add(span: slice) -> int:
         places = np.arange(span.start, span.stop)
-        for views in _read(
-            store, np.setdiff1d(places if chosen is None else chosen[places], store.files.excluded), meter
-        ):
+        ids = places if chosen is None else chosen[places]
+        for views in _read(store, ids[~store.files.unneeded(ids)], meter):
             for name in totals:
                 found = sum(map(Moments.of, _pieces(views[name], store.record_fields[name])), Moments())
                 with lock:

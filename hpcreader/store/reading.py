@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -46,6 +46,12 @@ def explained(describe: Callable[[], str], rank: int | None) -> Iterator[None]:
         raise kind(f"{place}: {cause}{_of_rank(rank)}") from error.__cause__
 
 
+def check_count(damaged: list[ReaderError], allowed: int) -> None:
+    if len(damaged) > allowed:
+        reasons = "\n".join(map(str, damaged[:MOST_FAULTS_SHOWN]))
+        raise DamagedSample(f"{reasons}\nmore samples are damaged than max_bad_samples ({allowed})")
+
+
 def _of_rank(rank: int | None) -> str:
     return "" if rank is None else f" (rank {rank})"
 
@@ -57,9 +63,8 @@ class RecordReader:
         self.catalog, self.rank, self.max_bad_samples = catalog, rank, max_bad_samples
         self.skipped: dict[int, ReaderError] = {}  # each damaged sample's id, and what is wrong with it
         self.forgiven: tuple[type[ReaderError], ...] = (DamagedSample,)
-        self.excluded = np.empty(
-            0, np.int64
-        )  # ascending ids that are never delivered, so that no fault of theirs counts
+        #: Which of some records serve only samples that are never delivered, so that no fault of theirs counts.
+        self.unneeded: Callable[[np.ndarray], np.ndarray] = partial(np.zeros_like, dtype=bool)
         self.preloaded = False  # after which a new hole would put the ranks' plans at odds
         self._stamps = stamps
         self._at_once = 1
@@ -97,7 +102,7 @@ class RecordReader:
     def skip(self, sample: int, error: ReaderError) -> None:
         """Note a damaged sample, or raise its error if it cannot be forgiven."""
         allowed = self.max_bad_samples and isinstance(error, self.forgiven)
-        if sample not in self.excluded and (self.preloaded or not allowed):
+        if (self.preloaded or not allowed) and not self.unneeded(np.array([sample])).item():
             raise error
         self.skipped[sample] = type(error)(*error.args)  # without the frames, and all that they hold
         self._check_count()
@@ -110,12 +115,12 @@ class RecordReader:
 
     def damaged(self) -> list[ReaderError]:
         """What is wrong with the samples that were skipped, and not excluded anyway."""
-        return [error for sample, error in self.skipped.copy().items() if sample not in self.excluded]
+        skipped = self.skipped.copy()
+        return list(compress(skipped.values(), ~self.unneeded(np.fromiter(skipped, np.int64))))
 
     def _check_count(self) -> None:
-        if len(self.skipped) > self.max_bad_samples and len(damaged := self.damaged()) > self.max_bad_samples:
-            reasons = "\n".join(map(str, damaged[:MOST_FAULTS_SHOWN]))
-            raise DamagedSample(f"{reasons}\nmore samples are damaged than max_bad_samples ({self.max_bad_samples})")
+        if len(self.skipped) > self.max_bad_samples:
+            check_count(self.damaged(), self.max_bad_samples)
 
     def check_unchanged(self, entry: int) -> None:
         """A file that is read again must be the one that the job began with. The first call only takes note."""

@@ -1,11 +1,12 @@
 """The start-up summary."""
 
+from hpcreader.core.errors import ReaderError
 from hpcreader.core.log import counted, log, size_text
 from hpcreader.store.budget import MemoryBudget
 from hpcreader.store.store import Store
 
 
-def summarise(store: Store, budget: MemoryBudget) -> None:
+def summarise(store: Store, budget: MemoryBudget, damaged: list[ReaderError]) -> None:
     """Log where the data lives, and what would make it fit. Collective."""
     cluster, usage, placement = store.cluster, store.usage(), store.placement
     nodes = [node for node in cluster.collect(usage if cluster.local_rank == 0 else None) if node]
@@ -31,5 +32,5 @@ def summarise(store: Store, budget: MemoryBudget) -> None:
     elif store.decoder and usage["hold"] != "decoded":
         line += f" (decoding it once would take {size_text(count * store.decoder.decoded_size / len(nodes))} a node)"
     log.info(line)
-    for reason in store.files.damaged():
+    for reason in damaged:
         log.warning(f"skipped {reason}")

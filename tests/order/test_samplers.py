@@ -34,7 +34,7 @@ def mix(m, k, x):
     return x if x < m else mix(m, k, x)
 
 
-def chained(groups, shares, total, seed, epoch):
+def chained(groups, shares, total, seed, epoch, shuffle=True):
     """Each position's id and visit."""
     exact = [total * Fraction(share) / sum(map(Fraction, shares)) for share in shares]
     favoured = sorted(range(len(groups)), key=lambda g: int(exact[g]) - exact[g])[: total - sum(map(int, exact))]
@@ -43,15 +43,19 @@ def chained(groups, shares, total, seed, epoch):
         m, q = len(members), int(exact[g]) + (g in favoured)
         for link in range(epoch * q, (epoch + 1) * q):
             k = word(word(key(seed, "chain", "train", 0), g), link // m)
-            by_index.append((members[mix(m, k, link % m)], link // m - epoch * q // m))
-    return [by_index[i] for i in permute(total, key(seed, "shuffle", "train", epoch), range(total))]
+            by_index.append((members[mix(m, k, link % m) if shuffle else link % m], link // m - epoch * q // m))
+    return shuffled(by_index, seed, epoch) if shuffle else by_index
 
 
-def weighted(weights, total, seed, epoch):
+def weighted(weights, total, seed, epoch, shuffle=True):
     ends = [0, *(each / sum(weights) * total for each in accumulate(weights))]
     u = int(draw(key(seed, "weights", "train", epoch), 0, 0) * 2**16) / 2**16
-    by_index = [j for j, (low, high) in enumerate(pairwise(ends)) for _ in range(ceil(low - u), ceil(high - u))]
-    return [by_index[i] for i in permute(total, key(seed, "shuffle", "train", epoch), range(total))]
+    by_index = [(j, visit) for j, (a, b) in enumerate(pairwise(ends)) for visit in range(ceil(b - u) - ceil(a - u))]
+    return shuffled(by_index, seed, epoch) if shuffle else by_index
+
+
+def shuffled(items, seed, epoch):
+    return [items[i] for i in permute(len(items), key(seed, "shuffle", "train", epoch), range(len(items)))]
 
 
 LABELS = [0] * 20 + [3] * 7 + [1] * 3
@@ -92,7 +96,7 @@ def test_every_sampler_follows_the_specification(lists):
         expected = [[sample for sample, _ in chained(groups, shares, total, 5, epoch)] for epoch in range(3)]
         assert epochs_of(config_of(**keys)) == expected, keys
     by_field = config_of(**a, weights={"field": "w"}, samples_per_epoch=50)
-    assert epochs_of(by_field) == [weighted(WEIGHTS, 50, 5, epoch) for epoch in range(3)]
+    assert epochs_of(by_field) == [[j for j, _ in weighted(WEIGHTS, 50, 5, epoch)] for epoch in range(3)]
 
 
 def test_orders_are_pinned(lists):

@@ -50,6 +50,16 @@ def instant(text: str, calendar: str = "proleptic_gregorian") -> np.datetime64:
     return np.datetime64(minutes * 60_000_000 + round(float(parts["second"]) * 1e6), "us")
 
 
+def spelled(time: np.datetime64, calendar: str) -> str:
+    """The date that `instant` takes to this time. Julian dates are given as NumPy's."""
+    if is_real(calendar):
+        return str(np.datetime_as_string(time, unit="auto"))
+    midnight, firsts = time.astype("M8[D]"), np.cumsum([0, *_MONTHS[calendar]])
+    years, day = divmod(midnight.astype(np.int64), firsts[-1])
+    month, clock = firsts.searchsorted(day, side="right"), spelled(np.datetime64(0, "us") + (time - midnight), REAL)
+    return f"{1970 + years:04}-{month:02}-{day - firsts[month - 1] + 1:02}{clock[10:]}"
+
+
 def _days(year: int, month: int, day: int, calendar: str) -> int | None:
     """Count the days since 1970 began, or return None if there is no such date."""
     past = year - 1

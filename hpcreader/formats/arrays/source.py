@@ -75,10 +75,6 @@ class TreeSource(ArraySource):
         contents = Contents(samples.count, samples.conversion.fields, grain=samples.grain)
         return self._with_times(entry, contents) if self._by_step or self._time else contents
 
-    def calendar(self, entry: int) -> str:
-        """Return the calendar of the entry's times, in which `calendars.instant` must read a date to compare it."""
-        return calendar_of(self._time or "", self.tree(entry))
-
     def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
         if not len(rows):
             return
@@ -157,7 +153,8 @@ class TreeSource(ArraySource):
             if self._time:
                 times = row_times(self._time, tree, contents.count, contents.sequence)
                 calendar = calendar_of(self._time, tree) if times.dtype.kind == "M" else None
-                contents = replace(contents, times=times, fields=_claiming(contents.fields, self._time, calendar))
+                fields = _claiming(contents.fields, self._time, calendar)
+                contents = replace(contents, times=times, calendar=calendar, fields=fields)
         return contents
 
     def _fitting(self, catalog: Catalog, entry: int, group: str | None = None) -> FileSamples:

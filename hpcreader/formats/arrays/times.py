@@ -69,7 +69,8 @@ def _times(path: str, tree: Tree) -> np.ndarray:
     unit, since, start = _text(tree, path, "units").partition(" since ")
     if since and (length := _length(unit.strip().lower(), calendar := calendar_of(path, tree))):
         return np.where(missing, NOT_A_TIME, instant(start, calendar) + _microseconds(numbers, length))
-    return np.where(missing, np.nan, numbers.astype(np.float64))
+    as_written = numbers.astype(str) if numbers.dtype.kind == "f" and numbers.itemsize < 8 else numbers  # 0.7, not 0.69
+    return np.where(missing, np.nan, as_written.astype(np.float64))
 
 
 def _text(tree: Tree, path: str, name: str) -> str:
