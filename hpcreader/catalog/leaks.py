@@ -137,7 +137,7 @@ def _leak(
 def _spans(first: _Side, ids: np.ndarray, second: _Side, other_ids: np.ndarray) -> np.ndarray:
     """Where in its file each sample starts and stops, as two rows: the first side's samples, then the second's."""
     one_reader = first.reader is second.reader
-    if one_reader and first.reader.split_by == "file":
+    if one_reader and first.reader.split_by == "file" and first.reader.sample != "window":  # which cuts an only file
         return _whole(len(ids) + len(other_ids))
     groups, other_groups = first.catalog.groups, second.catalog.groups
     if groups is not None and other_groups is not None:

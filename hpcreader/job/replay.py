@@ -74,10 +74,8 @@ def replay_arrays(offline: OfflineRole, epoch: int, step: int, rank: int | None,
     own_ids = {part: ids for part, _, ids in offline.mixture.split(offline.planner(None).plan(epoch, start, 1).ids)}
     with ExitStack() as resources:
         this_rank = Rank.start(Cluster(), offline.config, resources)
-        held = [
-            resources.enter_context(closing(_hold(corpus, own_ids.get(k, np.zeros(1, np.int64)), raw, this_rank)))
-            for k, corpus in enumerate(offline.mixture.corpora)
-        ]
+        corpora = _with_fields(offline.mixture.corpora, own_ids, this_rank.meter)
+        held = [resources.enter_context(closing(_hold(corpus, raw, this_rank))) for corpus in corpora]
         while True:
             try:
                 return _replay(offline, held, epoch, start, rank, this_rank.meter)
@@ -86,19 +84,31 @@ def replay_arrays(offline: OfflineRole, epoch: int, step: int, rank: int | None,
                     store.reset(wider.fields)
 
 
-def _hold(corpus: Corpus, ids: np.ndarray, raw: bool, rank: Rank) -> CorpusStore:
+def _with_fields(corpora: list[Corpus], ids: dict[int, np.ndarray], meter: Meter) -> list[Corpus]:
+    """Where a file is a sample, the step's own files stand for all, unless the parts of a mix then seem to differ."""
+    found = [_surveyed(corpus, np.unique(ids.get(k, [0])), meter) for k, corpus in enumerate(corpora)]
+    if all(each.catalog.fields == found[0].catalog.fields for each in found):
+        return found
+    return [_surveyed(corpus, np.arange(len(corpus.catalog.listing)), meter) for corpus in corpora]
+
+
+def _surveyed(corpus: Corpus, entries: np.ndarray, meter: Meter) -> Corpus:
+    if (catalog := corpus.catalog).fields:
+        return corpus
+    with closing(make_source(as_held(corpus.reader), catalog.listing)) as source:
+        if isinstance(source, MediaSource):
+            return replace(corpus, catalog=replace(catalog, fields=source.fields))
+        survey = Survey(catalog.listing, source, meter, None, all_faults=False)
+        for entry in entries.tolist():
+            survey.visit(entry)
+    return replace(corpus, catalog=replace(catalog, fields=survey.found.fields or {}, exact=survey.found.exact))
+
+
+def _hold(corpus: Corpus, raw: bool, rank: Rank) -> CorpusStore:
     # Raw samples need neither the modules nor the files that the transforms name.
     changes = {"max_bad_samples": 0} | ({"transforms": (), "validation_transforms": None} if raw else {})
-    reader, catalog = corpus.reader.model_copy(update=changes), corpus.catalog
-    source = make_source(as_held(reader), catalog.listing)
-    if not catalog.fields and isinstance(source, MediaSource):
-        catalog = replace(catalog, fields=source.fields)
-    elif not catalog.fields:  # a file is a sample, and the step's own files stand for all
-        survey = Survey(catalog.listing, source, rank.meter, None, all_faults=False)  # type: ignore[arg-type]
-        for entry in np.unique(ids).tolist():
-            survey.visit(entry)
-        catalog = replace(catalog, fields=survey.found.fields or {}, exact=survey.found.exact)
-    return hold(replace(corpus, reader=reader, catalog=catalog), source, rank)
+    reader = corpus.reader.model_copy(update=changes)
+    return hold(replace(corpus, reader=reader), make_source(as_held(reader), corpus.catalog.listing), rank)
 
 
 def _replay(
