@@ -1,17 +1,18 @@
 """The samples that `exclude` names."""
 
+from pathlib import Path
+
 import numpy as np
 
 from hpcreader.catalog.mixture import Mixture
 from hpcreader.core.errors import ListError
-from hpcreader.syntax.tree import read_text
 
 
 def excluded_ids(mixture: Mixture) -> np.ndarray:
     """Ascending."""
     written = mixture.reader.exclude
     if isinstance(written, str):
-        lines = enumerate(map(str.strip, read_text(written).splitlines()), 1)
+        lines = enumerate(map(str.strip, _lines(written)), 1)
         names = {name: f"{written}:{line}" for line, name in lines if name}
     else:
         names = dict.fromkeys(written, mixture.reader.where)
@@ -24,3 +25,13 @@ def excluded_ids(mixture: Mixture) -> np.ndarray:
                 f'its first is "{example}"'
             )
     return np.unique(np.concatenate([np.empty(0, np.int64), *found]))
+
+
+def _lines(path: str) -> list[str]:
+    try:
+        return Path(path).read_text("utf-8-sig").split("\n")
+    except (OSError, UnicodeDecodeError) as error:
+        raise ListError(
+            f'{path}: {getattr(error, "strerror", "is not UTF-8 text")}. "exclude" is a text file of names, or else a '
+            f'list of them, such as ["{Path(path).name}"]'
+        ) from None

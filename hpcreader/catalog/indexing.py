@@ -20,6 +20,8 @@ from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
 from hpcreader.core.strings import Strings
 from hpcreader.formats import ArraySource, MediaSource, make_source
+from hpcreader.formats.arrays.masks import check_mask
+from hpcreader.formats.joined.parts import blaming
 from hpcreader.store.reading import describe_entry, explained
 
 
@@ -115,6 +117,8 @@ class Survey:
         try:
             with explained(describe, self._rank), self._meter.stage("index", describe):
                 contents = self._source.index(entry)
+                if contents.fields != found.fields:
+                    _check_masks(contents.fields)
                 if contents.count and found.fields is None:
                     found.fields, found.first_entry = contents.fields, entry
                     found.per_sequence = contents.per_sequence
@@ -132,6 +136,12 @@ class Survey:
         found.sequences.append(contents.sequence)
         found.grain, found.exact = max(found.grain, contents.grain), found.exact and contents.exact
         return 1
+
+
+def _check_masks(fields: Fields) -> None:
+    for name in (name for name in fields if fields[name].kind == "mask"):
+        with blaming(name):
+            check_mask(fields[name], fields)
 
 
 def _merge(listing: Listing, shares: list[Found]) -> Catalog:

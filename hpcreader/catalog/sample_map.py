@@ -67,6 +67,14 @@ def as_held(reader: Reader) -> Reader:
     return reader.model_copy(update={"fields": specs})
 
 
+def with_free_lengths(reader: Reader, catalog: Catalog) -> Catalog:
+    """Indexing sees only one group of a file. A field that is concatenated or budgeted is expected to vary."""
+    names, budgeted = held_names(reader), reader.batch_budget and reader.batch_budget.field
+    varying = {names.get(name) for name, spec in (reader.fields or {}).items() if spec.collate} | {budgeted}
+    freed = {n: replace(f, shape=(None, *f.shape[1:])) for n, f in catalog.fields.items() if n in varying and f.shape}
+    return catalog if catalog.exact else replace(catalog, fields=catalog.fields | freed)
+
+
 def strands_of(reader: Reader, catalog: Catalog, held: Fields) -> Iterator[Strand]:
     """`held` has the fields of the rows, with those that the list gives."""
     specs, names = reader.fields or {}, held_names(reader)

@@ -67,6 +67,11 @@ def select_windows(reader: Reader, catalog: Catalog) -> Windows:
     return Windows(anchors, {role: _rows(each, offsets) for role, each in anchors.items()}, +left_out)
 
 
+def stretches(reader: Reader, catalog: Catalog) -> dict[str, np.ndarray]:
+    """The first row of each stretch that a role is dealt, and the one after its last."""
+    return _dealt(reader, catalog, times.in_range(reader, catalog, _sequences(reader, catalog)))
+
+
 def joined_rows(rows: list[IdRuns]) -> IdRuns:
     firsts, counts = np.concatenate([each.firsts for each in rows]), np.concatenate([each.counts for each in rows])
     order = firsts.argsort()

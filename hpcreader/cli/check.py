@@ -13,6 +13,7 @@ from hpcreader.cli.describing import describe_role
 from hpcreader.comm import Cluster, join, launch, resources
 from hpcreader.comm.abort import end_job_on_uncaught_exception
 from hpcreader.config.model import DataStore
+from hpcreader.core.buffers import spans
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
 from hpcreader.core.fields import WiderFields
 from hpcreader.core.log import counted, size_text
@@ -21,13 +22,13 @@ from hpcreader.exchange.role_supply import RoleSupply
 from hpcreader.feed.user_steps import bound_alone
 from hpcreader.job.agreement import agreed_config
 from hpcreader.job.rank import Rank
-from hpcreader.job.roles import check_steps, make_order, make_steps, role_names, tiles_of
+from hpcreader.job.roles import check_holes, check_steps, make_order, make_steps, role_names, tiles_of
 from hpcreader.job.stores import Indexed, OpenReader, index_reader, open_reader, refuse_leaks, with_common_classes
 from hpcreader.store.preload import filler_for, preload
 from hpcreader.store.store import Store
 from hpcreader.transforms.pipeline import pipelines_of
 
-SAMPLES_TRIED = 4
+SAMPLES_TRIED, GRAPHS_AT_ONCE = 4, 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -72,7 +73,10 @@ def main(args: argparse.Namespace) -> None:
                 lines.extend(describe_role(supply, opened.shares, steps, ranks, opened.excluded))
                 check_steps(role, steps)
             with noting():
+                cluster.agree(partial(check_holes, order, opened.holes()))
                 cluster.from_first(partial(_try_transforms, supply, opened.holes()))
+                if args.deep and any(field.index_into for field in supply.pipeline.fields.values()):
+                    cluster.agree(partial(_try_indices, supply, opened.holes(), cluster))
             if (tiles := tiles_of(config, indexed.reader)) != [None]:
                 cluster.agree(partial(RoleSupply, opened.mixture, opened.held, order, rank.meter, 0, tiles))
 
@@ -133,6 +137,14 @@ def _try_transforms(supply: RoleSupply, holes: np.ndarray) -> None:
         elif len(ids) and pipeline.steps:
             for each, items, _ in supply.routes(ids):
                 list(each.parts(0, items, own=False) if len(items) else ())
+
+
+def _try_indices(supply: RoleSupply, holes: np.ndarray, cluster: Cluster) -> None:
+    """Row numbers are judged only as a batch is made."""
+    order = supply.order
+    for span in list(spans(order.count, GRAPHS_AT_ONCE))[cluster.rank :: cluster.size]:
+        if len(ids := np.setdiff1d(order.ids_of(np.arange(span.start, span.stop)), holes)):
+            bound_alone(supply, holes, ids).alone(0, ids)
 
 
 def _memory_plan(settings: DataStore, stores: list[Store], nodes: int) -> Iterator[str]:

@@ -9,22 +9,27 @@ from pathlib import Path
 
 import numpy as np
 
+from hpcreader.catalog.mixture import Mixture
 from hpcreader.catalog.sample_map import held_names
 from hpcreader.cli import arguments, files
 from hpcreader.comm import Cluster, join, launch
 from hpcreader.comm.abort import end_job_on_uncaught_exception
 from hpcreader.config.model import Reader
+from hpcreader.core.columns import Views
 from hpcreader.core.errors import ConfigError, DataError
 from hpcreader.core.fields import Field, Fields
+from hpcreader.core.meter import Meter
 from hpcreader.job.agreement import agreed_config
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import reader_of
-from hpcreader.job.stores import OpenReader, index_reader, open_reader
-from hpcreader.store.moments import Moments, moments_of
+from hpcreader.job.stores import index_reader, open_reader
+from hpcreader.store.corpus_store import CorpusStore
+from hpcreader.store.moments import Moments, has_amounts, moments_in, moments_of
 from hpcreader.transforms.targets import Values, default_names
 
 SUFFIXES = (".npz", ".h5", ".hdf5")
 SHOWN = 8
+Found = dict[str, tuple[Field, Moments]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,8 +48,8 @@ def main(args: argparse.Namespace) -> None:
     with ExitStack() as stack:
         rank = Rank.start(cluster, config, stack)
         opened = stack.enter_context(closing(open_reader(index_reader(reader, rank), config.seed, rank)))
-        found = [moments_of(each.main, args.role, rank.meter) for each in opened.held if args.role in each.pipelines]
-    cluster.from_first(partial(_save, args.out, opened, found))
+        found = [_of_list(each, args.role, rank.meter) for each in opened.held if args.role in each.pipelines]
+    cluster.from_first(partial(_save, args.out, opened.mixture, found))
 
 
 def _plain(reader: Reader) -> Reader:
@@ -60,22 +65,46 @@ def _check_out(path: Path) -> None:
         raise ConfigError(f"--out {path} exists: remove it, or choose another name")
 
 
-def _save(path: Path, opened: OpenReader, found: list[dict[str, Moments]]) -> None:
-    fields, arrays = opened.held[0].main.record_fields, {}
-    names = held_names(opened.mixture.corpora[0].reader) | {name: name for name in found[0]}
-    names = {name: held for name, held in names.items() if all(held in each for each in found)}
-    if not names:
-        raise DataError(f"{opened.mixture.origin}: none of its fields holds amounts: they are {', '.join(fields)}")
-    for name, held in names.items():
-        moments = sum((each[held] for each in found), Moments())
-        arrays[f"{name}/mean"], arrays[f"{name}/std"] = _for_normalize(moments, fields[held])
+def _of_list(held: CorpusStore, role: str, meter: Meter) -> Found:
+    """By the names that a sample has for them. Collective."""
+    found = {
+        name: (store.record_fields[name], moments)
+        for store in held.stores
+        for name, moments in moments_of(store, role, meter).items()
+    }
+    found |= {name: found[first] for name, first in held_names(held.corpus.reader).items() if first in found}
+    found |= {
+        name: (field, moments_in(Views.of(array[None]), field))
+        for name, (array, field) in held.statics.items()
+        if has_amounts(name, field)
+    }
+    return {name: found[name] for name, field in held.fields.items() if name in found and not field.index_into}
+
+
+def _save(path: Path, mixture: Mixture, lists: list[Found]) -> None:
+    fields: Fields = {name: field for name, (field, _) in lists[0].items() if all(name in each for each in lists)}
+    if not fields:
+        raise DataError(f"{mixture.origin}: none of the fields holds amounts, as masks, labels and indices do not")
+    arrays = {}
+    for name, field in fields.items():
+        parts = [each[name][1] for each in lists]
+        channels = {np.size(moments.count) for moments in parts if np.any(moments.count)}
+        if len(channels) > 1 or len({Values.of(each[name][0]).peak for each in lists}) > 1:
+            forms = " and ".join(dict.fromkeys(str(each[name][0]) for each in lists))
+            raise ConfigError(
+                f'{mixture.reader.where}: field "{name}" is {forms}, so each part needs its own statistics'
+            )
+        moments = sum(parts, Moments())
+        moments = moments.pooled() if _is_one_channel(field, fields) else moments
+        arrays[f"{name}/mean"], arrays[f"{name}/std"] = _for_normalize(moments, field)
         print(*_describe(path, name, moments, arrays), sep="\n")
-    first = _main_field(names, fields)
+    first = [*default_names(fields), *fields][0]
     files.write_arrays(path, {"mean": arrays[f"{first}/mean"], "std": arrays[f"{first}/std"]} | arrays)
 
 
-def _main_field(names: dict[str, str], fields: Fields) -> str:
-    return next(name for name in [*default_names(fields), *names] if name in names)
+def _is_one_channel(field: Field, fields: Fields) -> bool:
+    """As an orography of (H, W) is beside a state of (C, H, W)."""
+    return len(field.shape) > 1 and any(other.shape[1:] == field.shape for other in fields.values())
 
 
 def _for_normalize(moments: Moments, field: Field) -> Iterator[np.ndarray]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from hpcreader.config.formats import FORMATS
 from hpcreader.config.indices import as_index
 from hpcreader.config.model import FieldSpec, Reader, Window
 
@@ -41,6 +42,10 @@ def _field_faults(spec: FieldSpec, reader: Reader) -> Iterator[str]:
             yield f'has the offsets "{spec.offsets}", but a slice needs an end, and 1 to {LONGEST_WINDOW:,} offsets'
     if spec.file and (spec.column is not None or spec.counts):
         yield 'has "file", so it can have neither "column" nor "counts"'
+    if spec.file and spec.file.lower().endswith(FORMATS["image"].suffixes):
+        yield "is static, so its file must hold arrays, as an .npy or an HDF5 file does, and cannot be an image"
+    if spec.kind == "class" and spec.column is None:
+        yield 'has "kind: class", which needs a "column" of words: remove it if the field has numbers already'
     if spec.collate and not isinstance(spec.offsets, int | None):
         yield "is a window, whose first axis is time, so it cannot be concatenated"
     if spec.index_into:

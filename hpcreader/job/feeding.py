@@ -24,7 +24,7 @@ from hpcreader.feed.role import Feed
 from hpcreader.feed.state import identity
 from hpcreader.feed.user_steps import UserSteps, bound_together
 from hpcreader.job.rank import Rank
-from hpcreader.job.roles import check_steps, make_order, make_steps, role_names, tiles_of
+from hpcreader.job.roles import check_holes, check_steps, make_order, make_steps, role_names, tiles_of
 from hpcreader.job.stores import Identity, OpenReader
 from hpcreader.order import Planner
 
@@ -60,6 +60,7 @@ def ready_roles(config: Config, opened: OpenReader, known: Identity, rank: Rank)
         order, meter = make_order(config, mixture, role, opened.shares), Meter(rank.watchdog.running)
         steps = make_steps(config, mixture.reader, order, cluster.size, costs)
         cluster.agree(partial(check_steps, role, steps))
+        cluster.agree(partial(check_holes, order, holes))
         supply = cluster.agree(
             partial(RoleSupply, mixture, opened.held, order, meter, tiles[place % len(tiles)], tiles)
         )

@@ -23,7 +23,7 @@ from hpcreader.core.errors import ConfigError, StateError
 from hpcreader.core.meter import Meter
 from hpcreader.job import run_record as records
 from hpcreader.job.agreement import ConfigSource
-from hpcreader.job.roles import check_budget, checked_costs, make_order, make_steps, reader_of
+from hpcreader.job.roles import check_budget, check_holes, checked_costs, make_order, make_steps, reader_of
 from hpcreader.order import AnySteps, Order, Planner, Steps
 from hpcreader.store.one_field import FieldReader, find_shares
 
@@ -133,6 +133,7 @@ def _role(
     cluster, meter, costs = Cluster(), Meter(), None
     shares = find_shares(mixture, config.seed, excluded, cluster, meter, [None] * len(mixture.corpora))
     order = make_order(config, mixture, role, shares)
+    check_holes(order, excluded)
     if budget := mixture.reader.batch_budget:
         check_budget(mixture)
         lengths = [

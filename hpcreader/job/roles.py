@@ -11,6 +11,7 @@ from hpcreader.catalog.shares import Shares
 from hpcreader.config.formats import format_of
 from hpcreader.config.model import Config, Reader
 from hpcreader.core.errors import ConfigError, DataError, unknown
+from hpcreader.core.id_sets import places_in
 from hpcreader.order import AnySteps, Order, Steps
 from hpcreader.order.packs import PackedSteps, Packing
 
@@ -97,6 +98,11 @@ def checked_costs(mixture: Mixture, lengths: list[Any], excluded: np.ndarray) ->
             f"the {len(above):,} that are too large"
         )
     return costs.astype(np.min_scalar_type(budget.max))
+
+
+def check_holes(order: Order, holes: np.ndarray) -> None:
+    if np.count_nonzero(places_in(order.selected, holes)[1]) == order.count:
+        raise ConfigError(f'role "{order.role}" has {order.count:,} samples, but all of them are excluded or damaged')
 
 
 def check_steps(role: str, steps: AnySteps) -> None:

@@ -15,7 +15,7 @@ from hpcreader.catalog.indexing import index, open_list
 from hpcreader.catalog.leaks import refuse_shared_samples
 from hpcreader.catalog.lists import number_classes_together
 from hpcreader.catalog.mixture import Corpus, Mixture
-from hpcreader.catalog.sample_map import as_held
+from hpcreader.catalog.sample_map import as_held, with_free_lengths
 from hpcreader.catalog.selection import Selection
 from hpcreader.catalog.shares import Shares
 from hpcreader.comm import Cluster
@@ -102,10 +102,11 @@ class Indexed(NamedTuple):
 def index_reader(reader: Reader, rank: Rank, lists: OpenList = open_list, all_faults: bool = False) -> Indexed:
     """Parse each list, index its files and join the labels. Collective."""
     indexed = Indexed(reader, [], [])
-    for part in map(as_held, reader.parts):
-        listing, source = lists(part, rank.cluster, rank.meter)
+    for part, held in zip(reader.parts, map(as_held, reader.parts), strict=True):
+        listing, source = lists(held, rank.cluster, rank.meter)
+        catalog = index(held, listing, source, rank.cluster, rank.meter, all_faults)
         indexed.sources.append(source)
-        indexed.catalogs.append(index(part, listing, source, rank.cluster, rank.meter, all_faults))
+        indexed.catalogs.append(with_free_lengths(part, catalog))
     return indexed
 
 

@@ -106,11 +106,16 @@ class Planner:
         if not padded:
             return ids, keys, sound, None
         if len(self.skipped):  # padding fills the holes too, so that every batch has one shape
-            first_sound = np.setdiff1d(np.arange(len(self.holes(epoch)) + 1), self.holes(epoch))[:1]
-            ids, keys = (
-                np.where(sound, *pair) for pair in zip((ids, keys), order.keys_at(epoch, first_sound), strict=True)
-            )
+            ids, keys = (np.where(sound, *pair) for pair in zip((ids, keys), self._filler(epoch), strict=True))
         return ids, keys, np.ones(len(ids), bool), sound & (positions < order.size)
+
+    def _filler(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+        """The epoch's first sound sample, or the selection's if a short epoch happens to have none."""
+        order, holes = self.order, self.holes(epoch)
+        if len(holes) < order.size:
+            return order.keys_at(epoch, np.setdiff1d(np.arange(len(holes) + 1), holes)[:1])
+        ids = np.setdiff1d(order.ids_of(np.arange(min(order.count, len(self.skipped) + 1))), self.skipped)[:1]
+        return ids, ids
 
     def holes(self, epoch: int) -> np.ndarray:
         """The positions of the skipped samples."""

@@ -58,8 +58,8 @@ class CorpusStore:
     def bind(
         self, role: str, results: Sequence[CallResult] = (), tile: int | None = None, fuse: bool = True
     ) -> BoundPipeline:
-        shard = self.corpus.reader.shard
-        cut = Tile(shard=shard, number=tile) if shard and tile is not None else None
+        shard, where = self.corpus.reader.shard, f"{self.corpus.reader.where}: shard"
+        cut = Tile(shard=shard, number=tile, where=where) if shard and tile is not None else None
         return self.pipelines[role].bind(self.fields, results, cut, fuse)
 
     def exclude(self, ids: np.ndarray) -> None:

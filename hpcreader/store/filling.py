@@ -28,6 +28,7 @@ EXTENT_BYTES = 32 * 2**20  # several Lustre stripes, and little enough to share 
 SMALL_CHUNK = 64 * 2**20  # bytes; a few more of these on one node than on another do no harm
 EXTENTS_A_RANK = 8  # at least, where sizes vary, so that runs of large records are shared out
 LONGEST_EXTENT = 2048
+MOST_ROWS = 2**20  # of an extent of tokens, whose ids are larger than their values
 READ_GROWTH = 8  # from one read of ragged rows to the next
 
 
@@ -78,7 +79,7 @@ class TableFiller(Filler):
     """Arrays of fixed shapes are read straight to their place."""
 
     def longest_extent(self) -> int:
-        return max(1, EXTENT_BYTES // self.store.record_size)
+        return max(1, min(MOST_ROWS, EXTENT_BYTES // self.store.record_size))
 
     def allocate(self, budget: MemoryBudget) -> None:
         self.store.layout = self._table = Table(self.store.fields, self.store.placement, self.cluster, budget)
@@ -180,7 +181,7 @@ class ReadSize:
 
 class RaggedFiller(HeapFiller):
     def estimate(self) -> None:
-        """A job does without, since it would read those records twice."""
+        """A whole preload does without, since it would read those records twice."""
 
         def measure(record: int) -> int:
             with suppress(WiderFields):

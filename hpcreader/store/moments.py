@@ -44,6 +44,10 @@ class Moments:
             count, self.mean + distance * share, self.squares + other.squares + distance**2 * self.count * share
         )
 
+    def pooled(self) -> "Moments":
+        """Of all the channels as one."""
+        return sum(map(Moments, *np.atleast_1d(self.count, self.mean, self.squares)), Moments())
+
     @property
     def deviation(self) -> np.ndarray:
         return np.sqrt(self.squares / np.maximum(self.count, 1))
@@ -67,7 +71,7 @@ def moments_of(store: Store, role: str, meter: Meter) -> dict[str, Moments]:
         ids = places if chosen is None else chosen[places]
         for views in _read(store, ids[~store.files.unneeded(ids)], meter):
             for name in totals:
-                found = sum(map(Moments.of, _pieces(views[name], store.record_fields[name])), Moments())
+                found = moments_in(views[name], store.record_fields[name])
                 with lock:
                     totals[name] += found
         return len(places)
@@ -79,6 +83,10 @@ def moments_of(store: Store, role: str, meter: Meter) -> dict[str, Moments]:
     store.files.share_faults(cluster)
     everyones = cluster.gather(totals)
     return {name: sum((each[name] for each in everyones), Moments()) for name in totals}
+
+
+def moments_in(views: Views, field: Field) -> Moments:
+    return sum(map(Moments.of, _pieces(views, field)), Moments())
 
 
 def _read(store: Store, ids: np.ndarray, meter: Meter) -> Iterator[dict[str, Views]]:
@@ -96,8 +104,9 @@ def _read(store: Store, ids: np.ndarray, meter: Meter) -> Iterator[dict[str, Vie
 
 
 def _pieces(views: Views, field: Field) -> Iterator[np.ndarray]:
-    """An axis whose length varies is no axis of channels."""
+    """An axis whose length varies is no axis of channels, nor is the first of one channel that `select` took."""
     column, channels = made(ColumnPlan(views), field, BufferPool()), field.shape[0] if field.shape else 1
+    channels = len(field.chosen_channels[1]) if field.chosen_channels else channels
     if isinstance(column, Ragged):
         arrays = [array.reshape(1, channels, -1) for array in column] if channels else [column.values.reshape(1, 1, -1)]
     else:

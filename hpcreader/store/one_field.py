@@ -33,6 +33,7 @@ from hpcreader.store.store import Store
 Source = ArraySource | MediaSource
 Measure = Callable[[ColumnPlan, Field], np.ndarray]
 ROWS_AT_ONCE, RAGGED_AT_ONCE = 2**16, 256
+NEED = '"weights" and "batch_budget" go by a field of the reader, which for classes is "label"'
 
 
 def find_shares(
@@ -131,12 +132,12 @@ class FieldReader:
             return store
         known = [*(catalog.fields or reader.fields or [name]), *catalog.values, *catalog.per_sequence]
         if name not in known:
-            self._refuse(f"the order needs a number for each sample, from the {unknown('field', name, known)}")
+            self._refuse(f"{NEED}: {unknown('field', name, known)}")
         if has_arrays:
             reader, source, alone = _by_itself(corpus, None if all_fields else [name], cluster, self._meter)
             catalog = replace(catalog, fields=alone.fields, exact=alone.exact)
         elif not isinstance(source, ArraySource):
-            self._refuse(f'the order needs a number for each sample, but no label file or column gives "{name}"')
+            self._refuse(f'{NEED}, but no label file or column gives "{name}"')
         assert source
         store = Store(reader, catalog, corpus.selection, source, cluster, Workers(0, ""))
         store.files.unneeded = partial(corpus.unneeded, self._excluded)

@@ -67,7 +67,7 @@ def preload_in_background(stores: Sequence[Store], settings: DataStore, meter: M
     budget, began = MemoryBudget(cluster, settings), time.monotonic()
     for filler in fillers:
         filler.place(replicated=False, longest=1 if by_the_file(filler) and isinstance(filler, TableFiller) else None)
-        filler.probe()
+        filler.estimate()
         filler.files.share_faults(cluster)
         filler.store.source.stamps.share_listed(cluster.node_array((len(filler.store.catalog.listing),), np.int64))
         if isinstance(filler, MediaFiller):

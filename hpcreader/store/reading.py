@@ -30,7 +30,7 @@ READ_FAULTS = ReaderError, OSError, UnicodeEncodeError
 
 
 def describe_entry(listing: Listing, entry: int) -> str:
-    return f"{listing.where(entry)}: {listing.path(entry)}"
+    return ": ".join(dict.fromkeys([listing.where(entry), listing.path(entry)]))
 
 
 @contextmanager

@@ -64,7 +64,7 @@ class Pipeline:
         while fuse and steps and _fuse(steps[-1], coefficients, len(tile.shard.grid) if tile else 0):
             fields = steps.pop().before
         if tile and (not steps or steps[-1].after):
-            steps.append(bound_step(Parsed("shard", tile), steps, fields, values, known))
+            steps.append(bound_step(Parsed(tile.where, tile), steps, fields, values, known))
             fields = steps[-1].after or fields
         owners = len(list(takewhile(lambda step: isinstance(step.transform, ColumnTransform), steps)))
         fixed = len(list(takewhile(_is_fixed, steps[:owners])))

@@ -8,7 +8,6 @@ from random import Random
 import numpy as np
 from order.test_samplers import chained, weighted
 from order.test_specification import draw, key, permute
-
 from samples.random_data import KINDS, Refused, chance, numbers
 
 EPOCHS = 2

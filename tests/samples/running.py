@@ -1,15 +1,17 @@
 """What each rank does with a random job. It imports little, since every rank must."""
 
+import logging
 import sys
 from contextlib import ExitStack
 from itertools import islice
 from unittest.mock import patch
 
+from samples.forms import samples_in
+
 import hpcreader
 from hpcreader.exchange import reply
 from hpcreader.feed import prefetch
 from hpcreader.store import filling, store
-from samples.forms import samples_in
 
 LIMITS = {
     "large": (store, "LARGE"),
@@ -54,10 +56,24 @@ def run_all(jobs):
     from mpi4py import MPI
 
     world, results = MPI.COMM_WORLD, []
+    logging.getLogger("hpcreader").setLevel(logging.ERROR)
     for ranks, config, *rest in jobs:
         comm = world.Split(world.rank < ranks)
         if world.rank == 0:
-            print(f"seed {config['seed']}", file=sys.stderr, flush=True)
+            print(f"seed {config['seed']}", file=sys.stderr, flush=True)  # in case it ends the job
         results.append(run(config, *rest, comm) if world.rank < ranks else None)
         comm.Free()
+    return results
+
+
+def one_epoch_of_each(jobs):
+    """The samples of each role, and the batches of graphs as they are."""
+    results = {}
+    for name, (config, overrides) in jobs.items():
+        with hpcreader.open(config, overrides=overrides) as data:
+            batches = {role: list(data[role]) for role in data}
+        results[name] = {
+            role: [sample for batch in each for sample in described(batch)] for role, each in batches.items()
+        }
+        results[name]["graphs"] = [batch for batch in batches["train"] if batch.offsets]
     return results

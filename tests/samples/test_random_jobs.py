@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from launching import on_ranks
 from order.kinds import command
-
-import hpcreader
 from samples import running
 from samples.random_jobs import Job, Unjudged
+
+import hpcreader
 
 SEEDS = range(*map(int, os.environ.get("HPCREADER_SEEDS", "0:22").split(":")))
 IN_ONE_LAUNCH = 100

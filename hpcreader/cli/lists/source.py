@@ -5,11 +5,16 @@ import os
 import sys
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from hpcreader.catalog.lists import read_labels
 from hpcreader.catalog.lists.guessing import reader_of_list
+from hpcreader.catalog.lists.packed import ranges
 from hpcreader.catalog.lists.reading import label_source, read_entries
 from hpcreader.catalog.lists.subsets import has_rows, subset
 from hpcreader.catalog.lists.writing import Output, write_lists
+from hpcreader.catalog.sample_map import as_held
+from hpcreader.catalog.windows import stretches
 from hpcreader.cli import arguments
 from hpcreader.config import load_config
 from hpcreader.config.formats import FORMATS, format_of
@@ -43,8 +48,14 @@ def add_source(parser: argparse.ArgumentParser) -> None:
 def load(args: argparse.Namespace) -> Source:
     if args.source.lower().endswith(CONFIG_SUFFIXES):
         reader = reader_of(load_config(args.source, args.set), args.role)
-        catalog = _index(reader)
-        ids = select(reader, catalog)[args.role]
+        if reader.mix:
+            raise ConfigError(f"{reader.where}: no one list can stand for a mix: take the list of each of its parts")
+        catalog = _index(as_held(reader))
+        ids = (
+            _rows_of_windows(reader, catalog, args.role)
+            if reader.sample == "window"
+            else select(reader, catalog)[args.role]
+        )
     else:
         if args.set or args.role != "train":
             raise ConfigError(f"--set and --role are for a config, whose name ends in {', '.join(CONFIG_SUFFIXES)}")
@@ -56,6 +67,14 @@ def load(args: argparse.Namespace) -> Source:
     note = f'The new list has only names: give its reader "label_filename: {needed}".' if needed else ""
     catalog = subset(replace(catalog, labels=None) if needed else catalog, ids)
     return Source(reader.name, catalog, list(filter(None, inputs)), note)
+
+
+def _rows_of_windows(reader: Reader, catalog: Catalog, role: str) -> np.ndarray:
+    """Every row of the sequences that the role was dealt, since a new list must give it the same windows."""
+    if reader.absolute_sample_count:
+        raise ConfigError(f"{reader.where}: a list cannot name only some windows: remove absolute_sample_count")
+    firsts, stops = stretches(reader, catalog)[role].T
+    return ranges(firsts, stops - firsts)
 
 
 def _label_file_needed(reader: Reader, listing: Listing) -> str | None:

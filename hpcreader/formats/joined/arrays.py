@@ -13,9 +13,10 @@ from hpcreader.config.model import FieldSpec, Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.columns import Ragged
 from hpcreader.core.errors import DataError
-from hpcreader.core.fields import Columns, Field, Fields, Sample, WiderFields
+from hpcreader.core.fields import Columns, Fields, Sample, WiderFields
 from hpcreader.core.listing import Listing
 from hpcreader.core.stamps import FirstStamps, Stamp, check_digest
+from hpcreader.formats.arrays.masks import check_mask
 from hpcreader.formats.base import ArraySource, Contents, Ranks
 from hpcreader.formats.joined.parts import blaming, column_of, file_fields, parallel_listing
 
@@ -92,7 +93,7 @@ class JoinedArrays(ArraySource):
         for part in self._parts:
             for name in (name for name in part.names if specs[name].kind == "mask" and name in fields):
                 with blaming(name, part.source.listing.path(entry)):
-                    _check_mask(fields[name], {n: field for n, field in fields.items() if specs[n].kind != "mask"})
+                    check_mask(fields[name], fields)
         return replace(
             found[0],
             fields={name: fields[name] for name in (*specs, *fields) if name in fields},
@@ -173,17 +174,3 @@ def _check_alike(first: Contents, other: Contents, first_part: _Part, part: _Par
     else:
         return
     raise DataError(f"{first_part.describe(entry)}, and {part.describe(entry)}, must line up, but {fault}")
-
-
-def _check_mask(mask: Field, others: Fields) -> None:
-    """Its axes must be a run of some other field's, which may have channels before or after them."""
-
-    def lengths(field: Field) -> list[int | None]:
-        return [length for length in field.shape if length != 1]
-
-    own = lengths(mask)[-3:]  # a fourth axis is its own channels
-    covered = {name: field for name, field in others.items() if len(field.shape) >= min(2, len(own))}
-    runs = (each[k : k + len(own)] for each in map(lengths, covered.values()) for k in range(len(each) + 1))
-    if covered and all(field.fixed for field in (mask, *covered.values())) and own not in runs:
-        name, field = next(iter(covered.items()))
-        raise DataError(f'the mask is {mask.shape}, but field "{name}" is {field.shape}: they must be of one size')

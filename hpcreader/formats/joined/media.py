@@ -30,8 +30,6 @@ def media_fields(reader: Reader, listing: Listing) -> dict[str, FieldSpec]:
     for name, spec in specs.items():
         if keys := sorted(ARRAY_KEYS & spec.model_dump(exclude_defaults=True).keys()):
             raise field_error(reader, name, f'is decoded, so it takes no "{keys[0]}": use a transform')
-        if spec.kind == "class":
-            raise field_error(reader, name, 'has "kind: class", which needs a "column" of words')
     return specs
 
 

@@ -16,6 +16,7 @@ from hpcreader.transforms.targets import Targets, Values
 class Tile(ColumnTransform):
     shard: Shard
     number: int  # in row-major order
+    where: str = "shard"
 
     @property
     def framewise(self) -> bool:
@@ -34,7 +35,10 @@ class Tile(ColumnTransform):
             if name not in fields:
                 raise ConfigError(unknown("field", name, fields))
         if not names or min(len(fields[name].shape) for name in names) < axes:
-            raise ConfigError(f"a grid of {axes} axes needs fields with as many")
+            shapes = ", ".join(f'"{name}" is {fields[name]}' for name in names or fields)
+            raise ConfigError(
+                f"the grid cuts the last {axes} axes of a sample, or of each row of a window, but {shapes}"
+            )
         return Targets(names, tuple(values.get(name) or Values.of(fields[name]) for name in names))
 
     def output_field(self, name: str, field: Field) -> Field:

@@ -1,3 +1,4 @@
+import numpy as np
 from pydantic import PositiveFloat, model_validator
 
 from hpcreader.core.errors import ConfigError
@@ -5,7 +6,7 @@ from hpcreader.core.fields import Fields
 from hpcreader.kernels.plan import Coefficients
 from hpcreader.transforms.targets import Targets, Values, along_channels
 from hpcreader.transforms.values.affine import UNIT, Affine
-from hpcreader.transforms.values.statistics import Statistics, of_channels
+from hpcreader.transforms.values.statistics import FromFile, Statistics, of_channels
 
 #: Far above what noise makes of 0..1, and far below the brightest pixel of nearly any image of 0..255.
 UNSCALED = 16
@@ -20,27 +21,27 @@ class Normalize(Affine):
 
     @model_validator(mode="after")
     def _not_negative(self) -> "Normalize":
-        if min(self.stddevs) < 0:
+        if not isinstance(self.stddevs, FromFile) and min(self.stddevs) < 0:
             raise ValueError("stddevs must be above 0")
         return self
 
     def coefficients(self, ndim: int, values: Values) -> Coefficients:
         divisor = self.max_value or (values.peak if values.whole else None) or 1
-        means, stddevs = of_channels(self.means, values), of_channels(self.stddevs, values)
+        means, stddevs = self._kept(values)
         if len(means) != len(stddevs) and 1 not in (len(means), len(stddevs)):
             raise ConfigError(f"there are {len(self.means)} means but {len(self.stddevs)} stddevs")
-        if not stddevs.all():
-            raise ConfigError(f"stddevs must be above 0, but that of channel {stddevs.argmin()} is 0")
         return along_channels(1 / (divisor * stddevs), ndim), along_channels(-means / stddevs, ndim)
 
     def output(self, fields: Fields, on: Targets) -> Fields:
         for name, values in zip(on.names, on.values, strict=True):
-            if fields[name].dtype.kind in "iu" and not values.peak and self._expects_unit_scale():
+            means, stddevs = self._kept(values)
+            expects_unit_scale = not self.max_value and max(*abs(means), *stddevs) <= UNIT
+            if fields[name].dtype.kind in "iu" and not values.peak and expects_unit_scale:
                 raise ConfigError(
                     f'field "{name}" is {fields[name].dtype}, which has no set white, but the means and stddevs are '
                     "0..1: state `max_value`, such as 255, or 1 to take the numbers as they are"
                 )
-            if not values.peak and values.largest > UNSCALED and self._expects_unit_scale():
+            if not values.peak and values.largest > UNSCALED and expects_unit_scale:
                 raise ConfigError(
                     f'a `call` left field "{name}" as floats up to {values.largest:g}, but the means and stddevs are '
                     "0..1: state `max_value`, such as 255, or 1 to take the numbers as they are"
@@ -48,12 +49,12 @@ class Normalize(Affine):
             if self.max_value or not values.peak:
                 continue
             peak = 1 if values.whole else values.peak
-            if peak <= UNIT < max(*self.means, *self.stddevs):
+            if peak <= UNIT < max(*means, *stddevs):
                 remedy = f"divide them by {values.peak:g}, or add `max_value: 1`" if values.whole else "divide them too"
                 raise ConfigError(f'field "{name}" is scaled to 0..1, but the means or stddevs are above 1: {remedy}')
-            if peak >= 255 and 0 < max(self.means) <= 1:
+            if peak >= 255 and 0 < max(means) <= 1:
                 raise ConfigError(f'field "{name}" is 0..{peak:g} here, but the means are 0..1: state `max_value`')
         return super().output(fields, on)
 
-    def _expects_unit_scale(self) -> bool:
-        return not self.max_value and max(*map(abs, self.means), *self.stddevs) <= UNIT
+    def _kept(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        return of_channels(self.means, values), of_channels(self.stddevs, values, positive=True)

@@ -40,7 +40,8 @@ class SubtractMean(Affine):
         if self.mean_file:
             bias, largest = self.mean_file.bias, self.mean_file.largest
         else:
-            bias, largest = -of_channels(self.means or (), values), max(self.means or ())
+            bias = -of_channels(self.means or (), values)
+            largest = -bias.min()
         if values.peak and (largest > values.peak * UNIT or (values.peak >= 255 and 0 < largest < 1)):
             raise ConfigError(
                 f"the pixels are 0..{values.peak:.5g} here, but the largest mean is {largest:g}: "
