@@ -223,7 +223,7 @@ class Job:
         forgiving = any("max_bad_samples" in part.keys for part in self.parts)
         return store | rng.choice([{}, {}, {"copies": "node"}, {} if forgiving else {"preload": "background"}])
 
-    def _order(self, role, epoch):
+    def order(self, role, epoch):
         """The id and the visit at each position."""
         ids, shuffle = self.roles[role], self.reader["shuffle"] and role == "train"
         if role != "train" or not self.sampled:
@@ -240,7 +240,7 @@ class Job:
         return order
 
     def _steps(self, role, epoch):
-        order, replicas, last_batch = self._order(role, epoch), self.ranks // self.tiles, self.reader["last_batch"]
+        order, replicas, last_batch = self.order(role, epoch), self.ranks // self.tiles, self.reader["last_batch"]
         last_batch, count = None if last_batch == "drop" and role != "train" else last_batch, len(order)
         if budget := self.reader.get("batch_budget"):
             costs = [0 if i in self.damaged else len(self.raw(i)["pos"]) for i, _ in order]

@@ -38,11 +38,15 @@ def run(config, limits, resume, comm=None):
                 stack.enter_context(patch.object(*LIMITS[name], value))
         try:
             with hpcreader.open(config, comm=comm) as data:
+                alone = [sample for batch in data["train"].whole() for sample in described(batch)]
+                looked_at = [
+                    {n: t.numpy() for n, t in data["train"].sample(name, True).items()} for _, _, name, *_ in alone[:1]
+                ]
                 seen = {role: [list(map(described, data[role])) for _ in range(2)] for role in data}
                 data["train"].set_epoch(1)
                 for _ in islice(data["train"], resume):
                     state = data["train"].state_dict()
-                found = {"seen": seen, "record": data.record, "classes": data.classes}
+                found = {"seen": seen, "record": data.record, "classes": data.classes, "alone": alone, "raw": looked_at}
         except hpcreader.ReaderError as error:
             return str(error)
         if resume:

@@ -44,6 +44,9 @@ def assert_run(job, results):
         assert result["classes"] == ({"label": job.classes} if job.classes else {})
         assert result["seen"].keys() == job.steps.keys()
         replica, tile = divmod(rank, job.tiles)
+        whole = [(i, i + visit * len(job.names), True) for i, visit in job.order("train", 0) if i not in job.holes]
+        assert_batch(job, "train", 0, result["alone"], whole, tile)
+        np.testing.assert_equal(result["raw"], [job.raw(whole[0][0])])
         passes = [(role, e, result["seen"][role][e], each[e]) for role, each in job.steps.items() for e in (0, 1)]
         passes += [("train", 1, result["resumed"], job.steps["train"][1][job.resume :])] if job.resume else []
         for role, epoch, batches, steps in passes:
