@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 
 import numpy as np
 import xxhash
@@ -40,14 +40,14 @@ class Corpus:
     @cached_property
     def anchors(self) -> IdRuns | None:
         """Those of all its roles, if its samples are windows."""
-        return self.selection.windows and joined_rows(list(self.selection.windows.anchors.values()))
+        return joined_rows(list(self.selection.windows.anchors.values())) if self.selection.windows else None
 
     def unneeded(self, excluded: np.ndarray, records: np.ndarray) -> np.ndarray:
         """Which of these records serve no sample but the excluded."""
         if not self.selection.windows:
             return np.isin(records, excluded)
         spans = ((records - last, records - first + 1) for first, last in reaches(self.reader, self.catalog))
-        return sum(self._kept_between(excluded, *span) for span in spans) == 0
+        return reduce(np.add, (self._kept_between(excluded, *span) for span in spans)) == 0
 
     def unneeded_trajectories(self, excluded: np.ndarray, numbers: np.ndarray) -> np.ndarray:
         edges = trajectory_edges(self.catalog)

@@ -20,7 +20,7 @@ from hpcreader.order.selection import deal, part_of, role_counts
 class Windows:
     anchors: dict[str, IdRuns]  # by role
     rows: dict[str, IdRuns]  # that each role's windows need
-    left_out: Counter[str]  # rows that are no anchor, by cause
+    left_out: Counter[str]  # anchors, by cause
 
 
 def offsets_of(spec: FieldSpec | None) -> np.ndarray:
@@ -37,7 +37,11 @@ def select_windows(reader: Reader, catalog: Catalog) -> Windows:
     sequences, left_out = _sequences(reader, catalog), Counter[str]()
     gaps = times.gaps(reader, catalog, sequences)
     in_range = times.in_range(reader, catalog, sequences)
-    left_out["outside the range"] = int(np.diff(sequences).sum() - np.diff(in_range).sum())
+
+    def spaced(spans: np.ndarray, reach: int = 0) -> int:
+        return int((-(-np.maximum(np.diff(spans) - reach, 0) // every)).sum())
+
+    left_out["outside the range"] = spaced(sequences) - spaced(in_range)
     anchors = {}
     for role, spans in _dealt(reader, catalog, in_range).items():
         inner = gaps[np.searchsorted(np.sort(spans, None), gaps, side="right") % 2 == 1]
@@ -48,10 +52,8 @@ def select_windows(reader: Reader, catalog: Catalog) -> Windows:
         firsts = firsts + before + (origins - firsts) % every  # a gap does not move the anchors after it
         counts = np.maximum(-(-(stops - after - firsts) // every), 0) * timed
         anchors[role] = IdRuns(firsts[counts > 0], counts[counts > 0], every)
-        fitting = np.maximum(np.diff(spans)[:, 0] - before - after, 0)
-        spaced = int((-(-fitting // every)).sum())
-        left_out["too near the end of a sequence"] += int(np.diff(spans).sum() - fitting.sum())
-        left_out["over a gap"] += spaced - len(anchors[role])
+        left_out["too near the end of a sequence"] += spaced(spans) - spaced(spans, before + after)
+        left_out["over a gap"] += spaced(spans, before + after) - len(anchors[role])
         if not len(anchors[role]):
             raise ConfigError(
                 f'{reader.where}: offsets {offsets[0]} to {offsets[-1]} fit nowhere in role "{role}", whose longest '

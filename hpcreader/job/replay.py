@@ -71,7 +71,7 @@ def replay(
 def replay_arrays(offline: OfflineRole, epoch: int, step: int, rank: int | None, raw: bool) -> Replayed:
     offline.check_step(epoch, step)
     start = offline.steps.of(epoch).start_of(step)
-    own_ids = {part: ids for part, _, ids in offline.mixture.split(offline.planner(None).plan(epoch, start, 1).ids)}
+    own_ids = {part: ids for part, _, ids in offline.mixture.split(_ids_to_try(offline, epoch, start))}
     with ExitStack() as resources:
         this_rank = Rank.start(Cluster(), offline.config, resources)
         corpora = _with_fields(offline.mixture.corpora, own_ids, this_rank.meter)
@@ -82,6 +82,12 @@ def replay_arrays(offline: OfflineRole, epoch: int, step: int, rank: int | None,
             except WiderFields as wider:
                 for store in (each.main for each in held if each.main.fields.keys() == wider.fields.keys()):
                     store.reset(wider.fields)
+
+
+def _ids_to_try(offline: OfflineRole, epoch: int, start: int) -> np.ndarray:
+    """The step's own, or any other if it has only holes."""
+    ids = (planner := offline.planner(None)).plan(epoch, start, 1).ids
+    return ids if len(ids) else planner.filler(epoch)[0]
 
 
 def _with_fields(corpora: list[Corpus], ids: dict[int, np.ndarray], meter: Meter) -> list[Corpus]:
@@ -119,7 +125,7 @@ def _replay(
     if offline.may_have_other_holes:
         offline = _with_holes(offline, supply, epoch, start)
     plan = offline.planner(rank).plan(epoch, start, 1)
-    steps = bound_alone(supply, offline.holes, offline.planner(None).plan(epoch, start, 1).ids)
+    steps = bound_alone(supply, offline.holes, _ids_to_try(offline, epoch, start))
     columns = steps.alone(epoch, plan.keys)
     for store, content in zip((each.main for each in held), offline.contents or (), strict=False):
         if content and (k := first_change(content, content_now(store, meter))) is not None:

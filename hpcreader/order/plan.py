@@ -106,10 +106,10 @@ class Planner:
         if not padded:
             return ids, keys, sound, None
         if len(self.skipped):  # padding fills the holes too, so that every batch has one shape
-            ids, keys = (np.where(sound, *pair) for pair in zip((ids, keys), self._filler(epoch), strict=True))
+            ids, keys = (np.where(sound, *pair) for pair in zip((ids, keys), self.filler(epoch), strict=True))
         return ids, keys, np.ones(len(ids), bool), sound & (positions < order.size)
 
-    def _filler(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
+    def filler(self, epoch: int) -> tuple[np.ndarray, np.ndarray]:
         """The epoch's first sound sample, or the selection's if a short epoch happens to have none."""
         order, holes = self.order, self.holes(epoch)
         if len(holes) < order.size:

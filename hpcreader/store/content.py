@@ -22,7 +22,8 @@ HASHED = 2**20  # values of an array, at most
 def content_of(store: Store, meter: Meter) -> str:
     """After the preload, which has read the samples already unless they are not held. Collective."""
     cluster, ids = store.cluster, _witnesses(store)
-    mine = ids[store.owners(ids) == cluster.node][cluster.local_rank :: cluster.local_size].tolist()
+    needed = ids[~store.files.unneeded(ids)]  # the others may be damaged without every rank knowing
+    mine = needed[store.owners(needed) == cluster.node][cluster.local_rank :: cluster.local_size].tolist()
     digests = store.digests if store.decoder else cluster.agree(lambda: {k: _of_arrays(store, k, meter) for k in mine})
     return _text(store, ids, {sample: digest for part in cluster.gather(digests) for sample, digest in part.items()})
 

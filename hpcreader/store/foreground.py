@@ -30,7 +30,8 @@ class Foreground:
         self._table = cluster.node_array((placement.local_count, CANDIDATES), np.int64)
 
         def note(slot: int) -> int:
-            if (ids := store.selection.record_ids(range(slot, slot + 1))).item() not in store.files.skipped:
+            ids = store.selection.record_ids(range(slot, slot + 1))
+            if ids.item() not in store.files.skipped and not store.files.unneeded(ids).item():
                 self.voxels(ids, np.zeros(1), meter, own=True)
             return 1
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from hpcreader.comm.shared_work import Task
 from hpcreader.core.buffers import spans
-from hpcreader.core.errors import UnsuitableSample
+from hpcreader.core.errors import DataError, UnsuitableSample
 from hpcreader.core.fields import PIXEL_KINDS, Fields, Sample, union
 from hpcreader.core.meter import Meter
 from hpcreader.kernels.plan import ColumnPlan
@@ -54,7 +54,7 @@ class MediaFiller(HeapFiller):
                     return 1
                 forms = plans_of([encoded]), plans_of([decoded]), decoder.baked(np.array([record]), [decoded])
                 sizes.append([_record_sizes(form).item() for form in forms])
-            except self.files.forgiven as error:
+            except DataError as error:  # which `skip` raises again unless it is forgiven
                 self.files.skip(self.selection.samples_of(record).item(0), error)
             return 1
 
@@ -126,7 +126,7 @@ class MediaFiller(HeapFiller):
             try:
                 encoded = self._probed.pop(record, None) or self._decoder.load(record, self.meter)
                 loaded.append((slot, record, encoded, self._decoder.decode(record, encoded, self.meter)))
-            except self.files.forgiven as error:
+            except DataError as error:
                 for sample in self.selection.samples_of(record).tolist():
                     self.files.skip(sample, error)
         if loaded:

@@ -85,7 +85,7 @@ class FieldReader:
         numbers = np.ma.asarray(listed.ravel()) if listed is not None else self._read(held, _only_value)
         if numbers is not None and held in catalog.per_sequence:
             return numbers.repeat(np.diff(trajectory_edges(catalog)))
-        return numbers if numbers is None or not spec.offsets else np.roll(numbers, -offsets_of(spec).item())  # type: ignore[return-value]
+        return numbers if numbers is None or not spec.offsets else np.roll(numbers, -offsets_of(spec).item())
 
     def lengths(self, name: str, skipped: Sequence[int] | None = None) -> np.ndarray | None:
         """The field's rows in each sample, or 0 in one that is damaged. A run record knows which were `skipped`."""

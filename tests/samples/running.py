@@ -46,7 +46,14 @@ def run(config, limits, resume, comm=None):
                 data["train"].set_epoch(1)
                 for _ in islice(data["train"], resume):
                     state = data["train"].state_dict()
-                found = {"seen": seen, "record": data.record, "classes": data.classes, "alone": alone, "raw": looked_at}
+                found = {
+                    "seen": seen,
+                    "record": data.record,
+                    "classes": data.classes,
+                    "state": data["train"].state_dict(),
+                    "alone": alone,
+                    "raw": looked_at,
+                }
         except hpcreader.ReaderError as error:
             return str(error)
         if resume:

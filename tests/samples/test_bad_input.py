@@ -10,10 +10,10 @@ import psutil
 import pytest
 from order.kinds import command
 from PIL import Image
+from samples import forms, random_data
 
 import hpcreader
 from hpcreader.comm.waiting import wait_until
-from samples import forms, random_data
 
 X = np.random.default_rng(0).random((12, 4, 9, 11), "f4")
 TWO = {"d": {"path": "x", "select": [[0, 2]]}}
@@ -103,6 +103,12 @@ def test_an_epoch_of_only_holes_is_padded_with_a_sound_sample(folder):
     keys = {"samples_per_epoch": 2, "exclude": ["a.h5:0", "a.h5:1"], "last_batch": "pad"}
     batch = hpcreader.replay(written(folder, keys), epoch=0, step=0)
     assert batch.ids.tolist() == [2] * 8 and not batch.valid.any()
+
+
+def test_an_image_that_is_excluded_may_be_gone(folder):
+    keys = IMAGES | {"data_filename": forms.listed(folder, "gone.txt", ["i.png", "gone.png"]), "fields": None}
+    with hpcreader.open(written(folder, keys | {"exclude": ["gone.png"]})) as data:
+        assert [batch.names for batch in data["train"]] == [["i.png"]]
 
 
 def test_a_sample_whose_class_cannot_be_read_is_in_no_class(tmp_path):

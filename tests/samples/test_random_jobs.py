@@ -16,7 +16,8 @@ from samples.random_jobs import Job, Unjudged
 
 import hpcreader
 
-SEEDS = range(*map(int, os.environ.get("HPCREADER_SEEDS", "0:22").split(":")))
+SEEDS = range(*map(int, os.environ.get("HPCREADER_SEEDS", "0:11").split(":")))
+ONCE_WRONG = [41, 327, 463]
 IN_ONE_LAUNCH = 100
 
 
@@ -42,6 +43,7 @@ def assert_run(job, results):
         if job.steps is None:
             continue
         assert result["classes"] == ({"label": job.classes} if job.classes else {})
+        assert result["state"] == results[0]["state"]
         assert result["seen"].keys() == job.steps.keys()
         replica, tile = divmod(rank, job.tiles)
         whole = [(i, i + visit * len(job.names), True) for i, visit in job.order("train", 0) if i not in job.holes]
@@ -100,7 +102,7 @@ def assert_statistics(job, config, out):
             np.testing.assert_allclose(numbers[kept] if len(numbers) == stored else numbers, expected, 1e-5)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", sorted({*SEEDS, *ONCE_WRONG}))
 def test_in_one_process(seed, tmp_path):
     for job in jobs_of([seed], tmp_path, 1):
         result = running.run(job.config, job.limits, job.resume)

@@ -9,9 +9,9 @@ import made
 import numpy as np
 import pytest
 from order.kinds import command
+from samples import forms, random_data
 
 import hpcreader
-from samples import forms, random_data
 
 
 def timed(folder, times, calendar="standard", **window):
@@ -64,6 +64,15 @@ def test_times_that_do_not_suit_are_named(tmp_path, times, calendar, window, mes
         hpcreader.open(timed(tmp_path, times, calendar, **window))
 
 
+def test_check_counts_the_anchors_left_out(tmp_path):
+    config = timed(tmp_path, [*range(12), *range(13, 21)], every=3, range=["2000-01-03", "2000-01-20"])
+    (tmp_path / "c.yaml").write_text(json.dumps(config))
+    lines = command("check", tmp_path / "c.yaml").out.splitlines()
+    assert lines[0].startswith("train: 4 samples")  # of the rows 2, 5, 8, 11, 14 and 17
+    causes = "outside the range", "too near the end of a sequence", "over a gap"
+    assert lines[2:5] == [f"  1 anchor left out: {cause}" for cause in causes]
+
+
 def trajectories(folder, damaged=None, **keys):
     arrays = {"u": np.arange(48.0).reshape(3, 4, 4), "c": np.arange(12.0).reshape(3, 4), "s": np.array([5.0, 6, 7])}
     name = random_data.save(Random(0), folder / "a", "hdf5", arrays, damaged)
@@ -86,7 +95,7 @@ def trajectories(folder, damaged=None, **keys):
 def test_damage_takes_the_windows_that_need_it(tmp_path, damaged, keys, anchors):
     config = trajectories(tmp_path, damaged, **keys)
     if anchors is None:
-        with pytest.raises(hpcreader.DataError, match="a.h5"):
+        with pytest.raises(hpcreader.DataError, match=r"a\.h5"):
             hpcreader.open(config)
         return
     with hpcreader.open(config) as data:
