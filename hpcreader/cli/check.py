@@ -63,7 +63,7 @@ def main(args: argparse.Namespace) -> None:
         for store in opened.stores:
             skipped, errors = _examine(store, args.deep, rank.meter)
             lines.extend(f"would skip {error}" for error in skipped)
-            faults.update(dict.fromkeys(map(str, errors)))
+            faults.update(dict.fromkeys(_once_a_step(store, list(map(str, errors)))))
         costs = opened.costs(rank.meter, preloaded=False)
         for role in role_names(indexed.reader):
             order = make_order(config, opened.mixture, role, opened.shares)
@@ -73,7 +73,7 @@ def main(args: argparse.Namespace) -> None:
                 lines.extend(describe_role(supply, opened.shares, steps, ranks, opened.excluded))
                 check_steps(role, steps)
             with noting():
-                cluster.agree(partial(check_holes, order, opened.holes()))
+                cluster.agree(partial(check_holes, order, opened.excluded if faults else opened.holes()))
                 cluster.from_first(partial(_try_transforms, supply, opened.holes()))
                 if args.deep and any(field.index_into for field in supply.pipeline.fields.values()):
                     cluster.agree(partial(_try_indices, supply, opened.holes(), cluster))
@@ -124,6 +124,15 @@ def _examine(store: Store, deep: bool, meter: Meter) -> tuple[list[ReaderError],
     return (
         (damaged, [e for e in errors if not isinstance(e, DamagedSample)]) if len(damaged) <= allowed else ([], errors)
     )
+
+
+def _once_a_step(store: Store, faults: list[str]) -> list[str]:
+    """A transform that many samples do not suit is one fault, with one remedy."""
+    for where in dict.fromkeys(step.where for bound in store.bound.values() for step in bound.steps):
+        if len(own := [fault for fault in faults if f'": {where}: ' in fault]) > 1:
+            first = f"{own[0]} (and {counted(len(own) - 1, 'more sample')})"
+            faults = [fault for fault in faults if f'": {where}: ' not in fault] + [first]
+    return faults
 
 
 def _try_transforms(supply: RoleSupply, holes: np.ndarray) -> None:

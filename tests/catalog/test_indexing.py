@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 import hpcreader
+from hpcreader.catalog.finding import SampleFinder
 from hpcreader.catalog.indexing import build_catalog
-from hpcreader.catalog.lists import find_samples, fingerprint
+from hpcreader.catalog.lists import fingerprint
 from hpcreader.cli import main
 from hpcreader.config import load_config
 from hpcreader.core.errors import ConfigError, DataError
@@ -86,7 +87,8 @@ def test_rows_cost_no_memory(tmp_path):
     tracemalloc.start()
     try:
         catalog = catalog_of(reader)
-        assert len(fingerprint(catalog)) == 32 and find_samples(catalog, "1.said:7").tolist() == [10**11 + 7]
+        assert len(fingerprint(catalog)) == 32
+        assert SampleFinder(catalog, ["1.said:7"]).find("1.said:7").tolist() == [10**11 + 7]
         assert main(["list", "split", str(tmp_path / "config.json"), "--fractions", ".5", ".5", "--out", *parts]) == 0
         assert tracemalloc.get_traced_memory()[1] < 2**25
     finally:
