@@ -1,5 +1,6 @@
-# An Anemoi data set: $ANEMOI is a Zarr store with `data` of (dates, variables, ensemble, points). Needs the extra "zarr".
-# To share each sample's points among 4 ranks: --set ranks_per_replica=4 --set 'shard={grid: [4]}'
+# An Anemoi data set: $ANEMOI is a Zarr store with `data` of (dates, variables, ensemble, points).
+# It needs the extra "zarr". To share each sample's points among 4 ranks:
+#   --set ranks_per_replica=4 --set 'shard={grid: [4]}'
 data_reader:
   batch_size_per_rank: 1
   reader:

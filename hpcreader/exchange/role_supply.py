@@ -52,12 +52,13 @@ class RoleSupply:
         self.workers = held[0].main.workers
         self._present = {k: each for k, each in enumerate(held) if self.role in each.pipelines}
         self.supplies: list[Supply] = []  # in one order on every rank
+        known = all(each.main.catalog.exact or each.main.layout for each in held)  # else some groups may yet differ
         for each in tiles or [tile]:
             bound = self._bound(each, raw)
             by_part = {k: list(self._supplies_of(k, pipeline)) for k, pipeline in bound.items()}
             self.supplies += [supply for supplies in by_part.values() for supply in supplies]
             if each == tile:
-                self.pipeline, self._by_part = _common(mixture, bound), by_part
+                self.pipeline, self._by_part = _common(mixture, bound, known), by_part
         #: By part, for those of whose images a GPU is to decode some. They are the same for every tile.
         self.encoded = {
             part: EncodedSupply(first.strand, first.store, first.pipeline, order, meter, first.first_id)
@@ -170,7 +171,7 @@ def _same_coefficients(one: BoundPipeline, other: BoundPipeline) -> bool:
     return all(all(map(np.array_equal, pair, other.coefficients[name])) for name, pair in one.coefficients.items())
 
 
-def _common(mixture: Mixture, bound: dict[int, BoundPipeline]) -> BoundPipeline:
+def _common(mixture: Mixture, bound: dict[int, BoundPipeline], shapes_known: bool) -> BoundPipeline:
     """The parts' pipeline as the receiving rank sees it. A length that varies in one part varies in the mix."""
     (k, first), *others = bound.items()
     sent = dict(first.sent)
@@ -183,7 +184,7 @@ def _common(mixture: Mixture, bound: dict[int, BoundPipeline]) -> BoundPipeline:
             known = sent[name]
             clash = any(a != b and None not in (a, b) for a, b in zip(known.shape, field.shape, strict=False))
             if (
-                clash
+                (clash and shapes_known)
                 or len(known.shape) != len(field.shape)
                 or replace(known, shape=field.shape, kind=field.kind) != field
             ):

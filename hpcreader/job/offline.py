@@ -11,7 +11,7 @@ from hpcreader.catalog.exclusion import excluded_ids
 from hpcreader.catalog.indexing import index, with_labels
 from hpcreader.catalog.lists import fingerprint, number_classes_together, read_listing
 from hpcreader.catalog.mixture import Corpus, Mixture
-from hpcreader.catalog.sample_map import as_held
+from hpcreader.catalog.sample_map import as_held, with_free_lengths
 from hpcreader.catalog.selection import Selection
 from hpcreader.comm import Cluster
 from hpcreader.config import Config, load_config
@@ -72,7 +72,7 @@ def offline_role(source: ConfigSource, overrides: Overrides | None, role: str, r
     reader = reader_of(config, role)
     if reader.batch_size_per_rank and ranks is None:
         raise ConfigError("the config sets batch_size_per_rank, so its steps depend on the ranks: say how many")
-    mixture = _mixture(config, reader, lambda part, _: _listed_catalog(as_held(part)))
+    mixture = _mixture(config, reader, lambda part, _: with_free_lengths(part, _listed_catalog(as_held(part))))
     excluded = excluded_ids(mixture)
     return _role(config, mixture, role, config.ranks_per_replica if ranks is None else ranks, excluded)
 

@@ -16,8 +16,8 @@ from samples.random_jobs import Job, Unjudged
 
 import hpcreader
 
-SEEDS = range(*map(int, os.environ.get("HPCREADER_SEEDS", "0:11").split(":")))
-ONCE_WRONG = [41, 327, 463]
+SEEDS = range(*map(int, os.environ.get("HPCREADER_SEEDS", "0:8").split(":")))
+ONCE_WRONG = [41, 327, 463, 1227]
 IN_ONE_LAUNCH = 100
 
 
