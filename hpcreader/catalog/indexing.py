@@ -20,6 +20,8 @@ from hpcreader.core.listing import Listing
 from hpcreader.core.meter import Meter
 from hpcreader.core.strings import Strings
 from hpcreader.formats import ArraySource, MediaSource, make_source
+from hpcreader.formats.arrays.masks import check_mask
+from hpcreader.formats.joined.parts import blaming
 from hpcreader.store.reading import describe_entry, explained
 
 
@@ -93,6 +95,7 @@ class Found:
     counts: list[int] = field(default_factory=list)
     groups: list[list[str] | None] = field(default_factory=list)
     times: list[np.ndarray | None] = field(default_factory=list)
+    calendars: set[str] = field(default_factory=set)
     sequences: list[int | None] = field(default_factory=list)
     per_sequence: tuple[str, ...] = ()
     fields: Fields | None = None
@@ -114,6 +117,8 @@ class Survey:
         try:
             with explained(describe, self._rank), self._meter.stage("index", describe):
                 contents = self._source.index(entry)
+                if contents.fields != found.fields:
+                    _check_masks(contents.fields)
                 if contents.count and found.fields is None:
                     found.fields, found.first_entry = contents.fields, entry
                     found.per_sequence = contents.per_sequence
@@ -127,9 +132,16 @@ class Survey:
         found.counts.append(contents.count)
         found.groups.append(contents.groups)
         found.times.append(contents.times)
+        found.calendars.update(filter(None, [contents.calendar]))
         found.sequences.append(contents.sequence)
         found.grain, found.exact = max(found.grain, contents.grain), found.exact and contents.exact
         return 1
+
+
+def _check_masks(fields: Fields) -> None:
+    for name in (name for name in fields if fields[name].kind == "mask"):
+        with blaming(name):
+            check_mask(fields[name], fields)
 
 
 def _merge(listing: Listing, shares: list[Found]) -> Catalog:
@@ -144,6 +156,7 @@ def _merge(listing: Listing, shares: list[Found]) -> Catalog:
     counts = np.array(in_list_order([share.counts for share in shares]), np.int64)
     groups = in_list_order([share.groups for share in shares])
     sequences = in_list_order([share.sequences for share in shares])
+    calendars = set().union(*(share.calendars for share in shares))  # several only if all have real dates
     return Catalog(
         listing,
         fields,
@@ -152,6 +165,7 @@ def _merge(listing: Listing, shares: list[Found]) -> Catalog:
         grain=max(share.grain for share in shares),
         exact=all(share.exact for share in shares),
         times=_joined_times(listing, counts, in_list_order([share.times for share in shares])),
+        calendar=calendars.pop() if len(calendars) == 1 else Catalog.calendar,
         sequences=np.array([rows or 0 for rows in sequences], np.int64) if any(sequences) else None,
         per_sequence=next(share.per_sequence for share in shares if share.fields is not None),
     )

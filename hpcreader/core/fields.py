@@ -15,9 +15,9 @@ from hpcreader.core.errors import DataError
 Kind = Literal["array", "image", "clip", "mask", "boxes", "per_box"]
 PIXEL_KINDS = ("image", "clip", "mask")
 
-#: One field of many samples: a single array if the shape is fixed, else an array a sample.
-Column = np.ndarray | list[np.ndarray]
-Columns = dict[str, Column]
+#: Where a source puts one field of many samples: an array to fill if the shape is fixed, else a list to append to.
+Output = np.ndarray | list[np.ndarray]
+Outputs = dict[str, Output]
 Sample = dict[str, np.ndarray]
 
 #: The numbers in a field of such a name are classes, and not amounts.

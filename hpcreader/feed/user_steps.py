@@ -43,8 +43,12 @@ class UserSteps:
 
     def ids_to_try(self, holes: np.ndarray) -> np.ndarray:
         """The same samples on any number of ranks, so that a field's type is too."""
-        places = np.unique(np.linspace(0, self._order.count - 1, TRIED).astype(np.int64))
-        return np.setdiff1d(self._order.ids_of(places), holes)
+        order = self._order
+        places = np.unique(np.linspace(0, order.count - 1, TRIED).astype(np.int64))
+        ids = np.setdiff1d(order.ids_of(places), holes)
+        return (
+            ids if len(ids) else np.setdiff1d(order.ids_of(np.arange(min(order.count, len(holes) + 1))), holes)[:TRIED]
+        )
 
     def try_call(self, sample: int, node: int | None = None) -> CallResult:
         """What the first `call` that is not yet bound returns for a sample. The store of that `node` may be used."""

@@ -13,7 +13,7 @@ from numpy.lib import format as npy
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DamagedSample, DataError
-from hpcreader.core.fields import Columns
+from hpcreader.core.fields import Outputs
 from hpcreader.core.listing import Listing
 from hpcreader.formats.arrays.checksums import Checksums
 from hpcreader.formats.arrays.data_file import ByteSource, DataFile
@@ -41,7 +41,7 @@ class NumpySource(TreeSource):
             return super().preload(read, ranks)
         return self._checksums.preload(read, ranks)
 
-    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Outputs) -> None:
         try:
             super().read(catalog, entry, rows, out)
         except DataError as error:

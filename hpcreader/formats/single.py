@@ -9,7 +9,7 @@ from hpcreader.config.formats import FORMATS
 from hpcreader.config.model import FieldSpec, Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DataError
-from hpcreader.core.fields import Columns, Field
+from hpcreader.core.fields import Field, Outputs
 from hpcreader.core.listing import Listing
 from hpcreader.core.strings import Strings
 from hpcreader.formats import ArraySource, make_source
@@ -27,7 +27,7 @@ def read_array(path: str, spec: FieldSpec, name: str) -> tuple[np.ndarray, Field
             fields = source.index(0).fields
             if not fields[name].fixed:
                 raise DataError(f'"{name}" is {fields[name]}, which has no one shape')
-            out: Columns = {name: np.empty((1, *fields[name].shape), fields[name].dtype)}  # type: ignore[type-var]
+            out: Outputs = {name: np.empty((1, *fields[name].shape), fields[name].dtype)}  # type: ignore[type-var]
             source.read(Catalog(listing, fields), 0, np.zeros(1, np.int64), out)
     except (OSError, DataError) as error:
         raise DataError(f"{path}: {getattr(error, 'strerror', None) or error}") from None

@@ -10,7 +10,7 @@ from hpcreader.config.model import Reader
 from hpcreader.core import randomness
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DataError
-from hpcreader.core.fields import Columns, Field, Fields, Sample
+from hpcreader.core.fields import Field, Fields, Outputs, Sample
 from hpcreader.core.meter import Meter
 from hpcreader.formats.dataset import DatasetSource
 from hpcreader.formats.dataset.generators import own_generators
@@ -69,7 +69,7 @@ class SpreadDatasetSource(DatasetSource):
     def rows_at_once(self) -> int:
         return ITEMS_A_WORKER * self._threads if self._offload.ready else 1
 
-    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Outputs) -> None:
         with self.items.lock:
             if not self._offload.ready:
                 before = self.items.seconds

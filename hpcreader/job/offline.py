@@ -11,7 +11,7 @@ from hpcreader.catalog.exclusion import excluded_ids
 from hpcreader.catalog.indexing import index, with_labels
 from hpcreader.catalog.lists import fingerprint, number_classes_together, read_listing
 from hpcreader.catalog.mixture import Corpus, Mixture
-from hpcreader.catalog.sample_map import as_held
+from hpcreader.catalog.sample_map import as_held, with_free_lengths
 from hpcreader.catalog.selection import Selection
 from hpcreader.comm import Cluster
 from hpcreader.config import Config, load_config
@@ -25,9 +25,9 @@ from hpcreader.job import run_record as records
 from hpcreader.job.agreement import ConfigSource
 from hpcreader.job.cache_settings import config_of
 from hpcreader.job.offline_cache import catalog_of_items, source_in
-from hpcreader.job.roles import checked_costs, make_order, make_steps, reader_of
+from hpcreader.job.roles import check_budget, check_holes, checked_costs, make_order, make_steps, reader_of
 from hpcreader.order import AnySteps, Order, Planner, Steps
-from hpcreader.store.one_field import find_shares, read_numbers
+from hpcreader.store.one_field import FieldReader, find_shares
 
 OLD_GRAMMARS = {"hdf5": "caffe_hdf5", "numpy": "lbann_numpy"}
 
@@ -78,7 +78,7 @@ def offline_role(
     reader = reader_of(config, role)
     if reader.batch_size_per_rank and ranks is None:
         raise ConfigError("the config sets batch_size_per_rank, so its steps depend on the ranks: say how many")
-    mixture = _mixture(config, reader, lambda part, _: _listed_catalog(as_held(part), dataset))
+    mixture = _mixture(config, reader, lambda part, _: with_free_lengths(part, _listed_catalog(as_held(part), dataset)))
     excluded = excluded_ids(mixture)
     return _role(config, mixture, role, config.ranks_per_replica if ranks is None else ranks, excluded)
 
@@ -96,13 +96,14 @@ def _recorded_role(
     excluded = np.concatenate(
         [np.array(each.get("excluded", ()), np.int64) + mixture.firsts[k] for k, each in enumerate(lists)]
     )
-    offline = _role(config, mixture, role, int(record["ranks"]) if ranks is None else ranks, excluded)
+    skipped = [each["skipped"] for each in lists]
+    offline = _role(config, mixture, role, int(record["ranks"]) if ranks is None else ranks, excluded, skipped)
     # In version 1 splits had their reader's last_batch, and last steps never joined.
     if record[records.MARK] == 1 and isinstance(offline.steps, Steps):
         offline = replace(
             offline, steps=replace(offline.steps, last_batch=reader.last_batch or config.last_batch, joins_last=False)
         )
-    holes = mixture.holes(excluded, (each["skipped"] for each in lists))
+    holes = mixture.holes(excluded, ((each["skipped"], each.get("skipped_sequences", ())) for each in lists))
     return replace(offline, holes=holes, contents=[str(each.get("content", "")) for each in lists])
 
 
@@ -126,17 +127,29 @@ def _has_classes(reader: Reader) -> bool:
     return any(spec.kind == "class" for part in reader.parts for spec in (part.fields or {}).values())
 
 
-def _role(config: Config, mixture: Mixture, role: str, ranks: int, excluded: np.ndarray) -> OfflineRole:
+def _role(
+    config: Config,
+    mixture: Mixture,
+    role: str,
+    ranks: int,
+    excluded: np.ndarray,
+    skipped: list[list[int]] | None = None,
+) -> OfflineRole:
     """Weights and a batch budget that come from the data files are read from them."""
     if ranks < 1:
         raise ConfigError(f"a job has at least 1 rank, not {ranks}")
     cluster, meter, costs = Cluster(), Meter(), None
     sources = [source_in(corpus.catalog) for corpus in mixture.corpora]
-    order = make_order(config, mixture, role, find_shares(mixture, config.seed, cluster, meter, sources))
+    shares = find_shares(mixture, config.seed, excluded, cluster, meter, sources)
+    order = make_order(config, mixture, role, shares)
+    check_holes(order, excluded)
     if budget := mixture.reader.batch_budget:
+        check_budget(mixture)
         lengths = [
-            read_numbers(corpus, budget.field, cluster, meter, source, lengths=True)
-            for corpus, source in zip(mixture.corpora, sources, strict=True)
+            FieldReader(corpus, mixture.within(k, excluded), cluster, meter, sources[k]).lengths(
+                budget.field, skipped[k] if skipped else None
+            )
+            for k, corpus in enumerate(mixture.corpora)
         ]
         costs = checked_costs(mixture, lengths, excluded)
     return OfflineRole(

@@ -11,6 +11,7 @@ from hpcreader.catalog.shares import Shares
 from hpcreader.config.formats import format_of
 from hpcreader.config.model import Config, Reader
 from hpcreader.core.errors import ConfigError, DataError, unknown
+from hpcreader.core.id_sets import places_in
 from hpcreader.order import AnySteps, Order, Steps
 from hpcreader.order.packs import PackedSteps, Packing
 
@@ -70,12 +71,16 @@ def make_steps(config: Config, reader: Reader, order: Order, ranks: int, costs: 
 
 
 def check_budget(mixture: Mixture) -> None:
-    for corpus in mixture.corpora if (budget := mixture.reader.batch_budget) else ():
+    """Outside a job, a catalog may have no fields."""
+    if not (budget := mixture.reader.batch_budget):
+        return
+    for corpus in mixture.corpora:
         fields = corpus.catalog.fields
-        if budget and budget.field not in fields:
+        kind = format_of(corpus.reader.name)
+        is_array = not corpus.selection.windows and (kind.holds_arrays or not kind.grammar)
+        if is_array and fields and budget.field not in fields:
             raise ConfigError(f"{corpus.reader.where}: batch_budget: {unknown('field', budget.field, fields)}")
-        decoded = (kind := format_of(corpus.reader.name)).grammar and not kind.holds_arrays
-        if budget and (not fields[budget.field].shape or corpus.selection.windows or decoded):
+        if not is_array or (fields and not fields[budget.field].shape):
             raise ConfigError(
                 f"{corpus.reader.where}: a batch_budget counts the rows of an array, such as the nodes of a graph, but "
                 f'"{budget.field}" is one number, a window or an image: give a batch size instead'
@@ -94,6 +99,11 @@ def checked_costs(mixture: Mixture, lengths: list[Any], excluded: np.ndarray) ->
             f"the {len(above):,} that are too large"
         )
     return costs.astype(np.min_scalar_type(budget.max))
+
+
+def check_holes(order: Order, holes: np.ndarray) -> None:
+    if np.count_nonzero(places_in(order.selected, holes)[1]) == order.count:
+        raise ConfigError(f'role "{order.role}" has {order.count:,} samples, but all of them are excluded or damaged')
 
 
 def check_steps(role: str, steps: AnySteps) -> None:

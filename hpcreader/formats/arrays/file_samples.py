@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from hpcreader.core.errors import DataError
-from hpcreader.core.fields import Columns, Fields, Sample
+from hpcreader.core.fields import Fields, Outputs, Sample
 from hpcreader.formats.arrays.boxes import Box, split_box
 from hpcreader.formats.arrays.cells import Cells, among, pieces
 from hpcreader.formats.arrays.converters import field_converter, stored_field
@@ -94,7 +94,7 @@ class FileSamples:
         rows = min(max(rows, COUNTED_BYTES // max(array.row_bytes, 1)), array.shape[0])
         return max(1, rows * self._counts[key.counts].samples // max(array.shape[0], 1))
 
-    def read(self, rows: np.ndarray, out: Columns, fields: Fields) -> None:
+    def read(self, rows: np.ndarray, out: Outputs, fields: Fields) -> None:
         spans = {path: counts.spans(rows) for path, counts in self._counts.items()}
         for keys, converters in self.conversion.readings.items():
             if spans and any(key.counts for key in keys):
@@ -113,7 +113,7 @@ class FileSamples:
             converter.put(values, column.reshape(-1, *column.shape[2:]), 0, column.dtype)
         return True
 
-    def _read_in_place(self, converter: Converter, rows: np.ndarray, out: Columns) -> bool:
+    def _read_in_place(self, converter: Converter, rows: np.ndarray, out: Outputs) -> bool:
         column, array = out[converter.name], self._arrays[converter.inputs[0]]
         if not converter.as_stored or not isinstance(column, np.ndarray) or column.dtype != converter.field.dtype:
             return False
@@ -122,7 +122,7 @@ class FileSamples:
             column.byteswap(inplace=True)
         return True
 
-    def _read_and_convert(self, converters: list[Converter], rows: np.ndarray, out: Columns, fields: Fields) -> None:
+    def _read_and_convert(self, converters: list[Converter], rows: np.ndarray, out: Outputs, fields: Fields) -> None:
         arrays = {key: self._arrays[key] for key in converters[0].inputs}
         widest = max(arrays.values(), key=lambda array: array.row_bytes)
         row_bytes = sum(array.row_bytes for array in arrays.values())
@@ -133,7 +133,7 @@ class FileSamples:
                 converter.put(values, out[converter.name], piece.start, fields[converter.name].dtype)
 
     def _read_counted(
-        self, converters: list[Converter], rows: np.ndarray, spans: dict[str, Spans], out: Columns, fields: Fields
+        self, converters: list[Converter], rows: np.ndarray, spans: dict[str, Spans], out: Outputs, fields: Fields
     ) -> None:
         values = {
             key: self._arrays[key].take((spans[key.counts].rows() if key.counts else rows,))

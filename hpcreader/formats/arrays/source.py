@@ -13,7 +13,7 @@ from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.columns import Ragged
 from hpcreader.core.errors import ConfigError, DataError
-from hpcreader.core.fields import LABEL_FIELDS, Claim, Columns, Fields, Origin, Sample, WiderFields, union
+from hpcreader.core.fields import LABEL_FIELDS, Claim, Fields, Origin, Outputs, Sample, WiderFields, union
 from hpcreader.core.listing import Listing
 from hpcreader.formats.arrays.boxes import Box
 from hpcreader.formats.arrays.calendars import is_real
@@ -75,11 +75,7 @@ class TreeSource(ArraySource):
         contents = Contents(samples.count, samples.conversion.fields, grain=samples.grain)
         return self._with_times(entry, contents) if self._by_step or self._time else contents
 
-    def calendar(self, entry: int) -> str:
-        """Return the calendar of the entry's times, in which `calendars.instant` must read a date to compare it."""
-        return calendar_of(self._time or "", self.tree(entry))
-
-    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Outputs) -> None:
         if not len(rows):
             return
         if self.sample == "group":
@@ -99,7 +95,7 @@ class TreeSource(ArraySource):
         else:
             sample = self._fitting(catalog, entry).read_part(row, boxes, catalog.fields)
         if sample and self.reader.num_labels:
-            columns: Columns = {name: values[None] for name, values in sample.items()}
+            columns: Outputs = {name: values[None] for name, values in sample.items()}
             _check_labels(catalog, entry, np.array([row]), columns, self.reader.num_labels)
         return sample
 
@@ -108,7 +104,7 @@ class TreeSource(ArraySource):
         assert samples is not None
         return samples.conversion.fields
 
-    def read_groups(self, catalog: Catalog, entry: int, groups: list[str], out: Columns) -> None:
+    def read_groups(self, catalog: Catalog, entry: int, groups: list[str], out: Outputs) -> None:
         for at, group in enumerate(groups):
             one = {name: column if isinstance(column, list) else column[at : at + 1] for name, column in out.items()}
             self._fitting(catalog, entry, group).read(np.zeros(1, np.int64), one, catalog.fields)
@@ -160,7 +156,8 @@ class TreeSource(ArraySource):
             if self._time:
                 times = row_times(self._time, tree, contents.count, contents.sequence)
                 calendar = calendar_of(self._time, tree) if times.dtype.kind == "M" else None
-                contents = replace(contents, times=times, fields=_claiming(contents.fields, self._time, calendar))
+                fields = _claiming(contents.fields, self._time, calendar)
+                contents = replace(contents, times=times, calendar=calendar, fields=fields)
         return contents
 
     def _fitting(self, catalog: Catalog, entry: int, group: str | None = None) -> FileSamples:
@@ -223,7 +220,7 @@ def _groups_of(catalog: Catalog, entry: int, rows: np.ndarray) -> list[str]:
     return [catalog.groups[sample] for sample in (rows + ids_of(catalog, entry).start).tolist()]
 
 
-def _check_labels(catalog: Catalog, entry: int, rows: np.ndarray, out: Columns, num_labels: int) -> None:
+def _check_labels(catalog: Catalog, entry: int, rows: np.ndarray, out: Outputs, num_labels: int) -> None:
     name = next((name for name in LABEL_FIELDS if name in out), None)
     if name is None or catalog.labels is not None:  # then `num_labels` speaks of the label file
         return

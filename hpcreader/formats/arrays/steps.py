@@ -9,7 +9,7 @@ import numpy as np
 
 from hpcreader.config.model import FieldSpec
 from hpcreader.core.errors import ConfigError, DataError
-from hpcreader.core.fields import Claim, Column, Field
+from hpcreader.core.fields import Claim, Field, Output
 from hpcreader.formats.arrays.casts import checked_cast, native
 from hpcreader.formats.arrays.selection import Select
 
@@ -64,7 +64,7 @@ class Converter:
     def claims(self) -> frozenset[Claim]:
         return self.field.origin.claims if self.field.origin else frozenset()
 
-    def put(self, values: Values, column: Column, start: int, dtype: np.dtype) -> None:
+    def put(self, values: Values, column: Output, start: int, dtype: np.dtype) -> None:
         """Fill an array from row `start` on, or append to a list."""
         count = len(next(iter(values.values())))
         size = sum(array.nbytes for array in values.values())

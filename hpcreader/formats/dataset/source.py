@@ -10,7 +10,7 @@ import numpy as np
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, DataError
-from hpcreader.core.fields import Columns, Fields, Sample
+from hpcreader.core.fields import Fields, Outputs, Sample
 from hpcreader.core.listing import Listing
 from hpcreader.core.strings import Strings
 from hpcreader.formats.base import ArraySource, Contents
@@ -64,7 +64,7 @@ class DatasetSource(ArraySource):
             except StartAgain:
                 self.learn(*self.learnt)
 
-    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Outputs) -> None:
         with self.items.watching(rows.tolist()):
             for place, row in enumerate(rows.tolist()):
                 sample = self.sample(catalog.fields, row)

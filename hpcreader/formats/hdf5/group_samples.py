@@ -12,7 +12,7 @@ from h5py import h5d, h5g, h5s
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DataError
-from hpcreader.core.fields import Columns, union
+from hpcreader.core.fields import Outputs, union
 from hpcreader.formats.arrays.cells import indexer, pick
 from hpcreader.formats.arrays.converters import StoredField, field_converter, stored_field
 from hpcreader.formats.arrays.data_file import SCRATCH_BYTES
@@ -94,7 +94,7 @@ class GroupSamples:
     def _tree(self, group: str) -> Hdf5Tree:
         return Hdf5Tree(self.file, group.strip("/"), unpack=self._unpack)
 
-    def read(self, catalog: Catalog, groups: list[str], out: Columns) -> None:
+    def read(self, catalog: Catalog, groups: list[str], out: Outputs) -> None:
         for start in range(0, len(groups), self._batch):
             batch = groups[start : start + self._batch]
             addresses = np.array([self._addresses(group) for group in batch]).T

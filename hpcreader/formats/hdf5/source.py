@@ -7,7 +7,7 @@ import numpy as np
 from hpcreader.config.model import Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import DataError
-from hpcreader.core.fields import Columns, Fields, Sample
+from hpcreader.core.fields import Fields, Outputs, Sample
 from hpcreader.core.listing import Listing
 from hpcreader.formats.arrays.boxes import Box
 from hpcreader.formats.arrays.lru_cache import LruCache
@@ -51,7 +51,7 @@ class Hdf5Source(TreeSource):
         with hdf5_errors():
             return super().index(entry)
 
-    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Columns) -> None:
+    def read(self, catalog: Catalog, entry: int, rows: np.ndarray, out: Outputs) -> None:
         with hdf5_errors():
             super().read(catalog, entry, rows, out)
 
@@ -62,7 +62,7 @@ class Hdf5Source(TreeSource):
     def group_fields(self, entry: int, tree: Tree, group: str) -> Fields:
         return self._group_samples(entry, group, tree).fields
 
-    def read_groups(self, catalog: Catalog, entry: int, groups: list[str], out: Columns) -> None:
+    def read_groups(self, catalog: Catalog, entry: int, groups: list[str], out: Outputs) -> None:
         samples = self._group_samples(entry, groups[0])
         if samples.skips_much:
             super().read_groups(catalog, entry, groups, out)
