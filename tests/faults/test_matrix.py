@@ -100,7 +100,8 @@ def test_a_fault_ends_the_job(case, tmp_path):
     store = {"exchange": case.exchange or "auto"}
     store |= {"max_mem": 0} if case.reads_again or case.spills else {}
     store |= {"spill_dir": str(spill)} if case.spills else {}
-    readers = [reader | {"max_bad_samples": 1000}, reader | {"role": "validate"}]  # which forgives none of these
+    forgiving = reader | {"max_bad_samples": 1000}  # but none of these faults
+    readers = [forgiving, reader | {"role": "validate", "shares_samples": True}]
     config = made.config(*readers, data_store=store, stall_timeout=TIMEOUT if case.stalls else 600, threads=1)
     script = [
         Path(__file__).with_name("trouble.py"),

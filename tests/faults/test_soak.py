@@ -99,7 +99,7 @@ def soak(config, broken):
 
 def test_memory_threads_descriptors_and_communicators_stay_flat(tmp_path):
     reader = made.hdf5_rows(tmp_path, width=1000)
-    config = made.config(reader, reader | {"role": "validate"}, batch=24, threads=2)
+    config = made.config(reader, reader | {"role": "validate", "shares_samples": True}, batch=24, threads=2)
     (tmp_path / "broken.txt").write_text("part0.h5\nabsent.h5\n")
     images = made.images(tmp_path)
     os.truncate(tmp_path / "7.png", 60)

@@ -21,7 +21,7 @@ EXCHANGES = ("direct", "allgather")
 
 def two_roles(folder, **top):
     reader = made.hdf5_rows(folder)
-    return made.config(reader, reader | {"role": "validate"}, threads=1, **top)
+    return made.config(reader, reader | {"role": "validate", "shares_samples": True}, threads=1, **top)
 
 
 def using(config, exchange, **store):

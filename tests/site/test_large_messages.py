@@ -36,7 +36,7 @@ class OneSample:
     """Held by node 0. Through `open`, each fetch would hold several more copies."""
 
     role, meter, stage = "train", Meter(), "copy"
-    store = SimpleNamespace(owners=np.zeros_like, workers=None)
+    store, owners = SimpleNamespace(workers=None), staticmethod(np.zeros_like)
 
     def __init__(self):
         self.fields = {"data": Field(dtype=np.dtype(np.uint8), shape=(SIZE,))}
@@ -61,7 +61,7 @@ def cross():
     watchdog = Watchdog(cluster, 200)
     for exchange in (Direct([OneSample()], cluster, watchdog), Allgather([OneSample()], cluster, watchdog)):
         ids = np.zeros(cluster.rank, np.int64)
-        request = Request(0, 0, 0, ids, {0: ids} if len(ids) else {}, BatchBuffer({}, 0, BufferPool()))
+        request = Request(0, 0, 0, {0: (ids, ids)} if len(ids) else {}, BatchBuffer({}, 0, BufferPool()))
         arrived[exchange.name] = [intact(part.columns["data"][0]) for part in exchange.request(request).result()]
         exchange.finish()
         cluster.barrier()
