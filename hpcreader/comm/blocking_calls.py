@@ -5,6 +5,7 @@ therefore passed through a Python function, whose frame is at the top of the sta
 """
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import cache, wraps
 from types import FrameType
@@ -21,7 +22,11 @@ BLOCKING = re.compile(
     r"|s?send|(send)?recv(_replace)?|m?probe|wait(all|any|some)?|dup|clone|split(_type)?|create(_group|_cart)?",
     re.IGNORECASE,
 )
+COLLECTIVE = re.compile(r"(?!neighbor).*(gather|scatter|toall|reduce|scan|barrier|bcast).*", re.IGNORECASE)
 PICKLING_REDUCTIONS = ("reduce", "allreduce", "scan", "exscan")
+
+#: By each communicator's handle, the blocking collective calls that this process has begun on it.
+collective_calls: Counter[int] = Counter()
 
 
 def is_blocking_call(frame: FrameType, comm: "MPI.Intracomm | None") -> bool:
@@ -69,8 +74,12 @@ def meet_before_first_reductions() -> None:
 
 
 def _visible(method: Callable[..., Any]) -> Callable[..., Any]:
+    is_collective = COLLECTIVE.fullmatch(method.__name__)
+
     @wraps(method)
-    def blocking_call(target: object, /, *args: Any, **options: Any) -> Any:
+    def blocking_call(target: Any, /, *args: Any, **options: Any) -> Any:
+        if is_collective:
+            collective_calls[target.handle] += 1
         return method(target, *args, **options)
 
     return blocking_call

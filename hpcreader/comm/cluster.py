@@ -77,6 +77,13 @@ class Cluster:
         """Whether a thread with this frame on top waits in the transport for these ranks. It is not collective."""
         return blocking_calls.is_blocking_call(frame, None if self.size == self.job_size else self._given)
 
+    def collective_calls(self) -> int:
+        """Return how many collective calls of mpi4py's the script has begun with these ranks. It is not collective."""
+        from mpi4py import MPI
+
+        assert self._given
+        return sum(blocking_calls.collective_calls[each] for each in {self._given.handle, MPI.COMM_WORLD.handle})
+
     def barrier(self) -> None:
         if self.size > 1:
             wait_until(self._world.Ibarrier().Test)

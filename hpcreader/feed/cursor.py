@@ -1,9 +1,10 @@
 """Where a role stands between its epochs, and which of a script's passes count."""
 
-import time
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from hpcreader.order import AnySteps
+from hpcreader.watchdog.passes import UNKNOWN, Pass, Placed
 
 Place = tuple[int, int]  # an epoch, and the position of its next sample
 
@@ -13,8 +14,8 @@ class CountedPass:
     epoch: int
     stop: int  # the position that it has reached
     end: int  # of its epoch
-    began: float
-    ended: float | None = None  # once it has reached the epoch's end
+    noted: Pass  # for the other ranks
+    note_at: int = 0  # the position at which to bring that up to date
 
 
 class Cursor:
@@ -27,23 +28,32 @@ class Cursor:
     def __init__(self, steps: AnySteps) -> None:
         self._steps = steps
         self.counted: Place = 0, 0
-        self.passes: list[CountedPass] = []
+        self._passes: list[Pass] = []
+        self._begun = 0  # passes and looks
+        self.clock: Callable[[], int] = lambda: UNKNOWN  # counts the script's collective calls
         self.current: CountedPass | None = None  # the pass that may go on
         self._tentative: tuple[CountedPass, Place] | None = None  # while a pass has had one batch, and is still open
         self._looks = 0
         self._resuming = False  # the next pass goes on in mid-epoch
         self._spent: int | None = None  # a loaded epoch of which `last_batch: drop` leaves nothing
+        self._placed, self._unvisited = Placed.NOT, 0
 
     @property
     def place(self) -> Place:
         """After the last sample delivered."""
         return self._tentative[1] if self._tentative else self.counted
 
+    def history(self) -> tuple[int, tuple[Pass, ...]]:
+        """How many looks there have been, and the passes that count. Any thread may ask."""
+        passes = tuple(self._passes)
+        return self._begun - len(passes), passes
+
     def next_start(self) -> Place:
         epoch, position = self.counted
         return self.counted if self._resuming or not position else (epoch + 1, 0)
 
     def set_epoch(self, epoch: int) -> None:
+        self._placed = max(self._placed, Placed.BY_EPOCH)
         if self._resuming and epoch == self._spent:
             self._go_to((epoch, self._steps.of(epoch).end), resuming=True)
         else:
@@ -51,6 +61,7 @@ class Cursor:
             self._go_to(self.counted if stays else (epoch, 0), resuming=stays)
 
     def load(self, epoch: int, position: int) -> None:
+        self._placed = Placed.BY_STATE
         self._spent = None if position < self._steps.of(epoch).end else epoch
         self._go_to((epoch, position) if self._spent is None else (epoch + 1, 0), resuming=True)
 
@@ -58,28 +69,33 @@ class Cursor:
         epoch, start = self.next_start()
         if self._looks > 1:
             epoch, start = epoch + self._looks - 1, 0
-        self._looks += 1
-        return CountedPass(epoch, start, self._steps.of(epoch).end, time.monotonic())
+        self._looks, self._begun = self._looks + 1, self._begun + 1
+        noted = Pass(epoch, start, False, self._placed, self._unvisited, self.clock())
+        return CountedPass(epoch, start, self._steps.of(epoch).end, noted)
 
     def open(self, this: CountedPass, stop: int) -> None:
         """Its first batch, which ends at `stop`, is being delivered."""
         self._tentative = this, self._after(this, stop)
+        if this.noted.place == (self._unvisited, 0):  # a rank that breaks off here has not jumped over the epoch
+            self._unvisited += 1
 
     def is_open(self, this: CountedPass) -> bool:
         return self._tentative is not None and self._tentative[0] is this
 
     def count(self, this: CountedPass, stop: int) -> None:
         self._go_to(self._after(this, stop), resuming=False)
-        self.current = this
-        self.passes.append(this)
+        self.current, self._placed, self._unvisited = this, Placed.NOT, max(self._unvisited, this.epoch + 1)
+        self._passes.append(this.noted)
         self.advance(stop)
 
     def advance(self, stop: int) -> None:
-        assert self.current
-        self.current.stop, self.counted = stop, self._after(self.current, stop)
+        this = self.current
+        assert this
+        this.stop, self.counted = stop, self._after(this, stop)
         self._tentative, self._looks = None, 0
-        if stop >= self.current.end:
-            self.current.ended = time.monotonic()
+        if stop >= this.note_at:  # at ever longer intervals, so that a step pays nothing
+            this.note_at = min(2 * stop - this.noted.start, this.end)
+            self._passes[-1] = this.noted._replace(complete=stop >= this.end, reached=self.clock())
 
     def leave(self, this: CountedPass) -> None:
         if self.is_open(this):

@@ -20,7 +20,10 @@ from hpcreader.feed.role import Feed, Role
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_role
 from hpcreader.watchdog.attendance import close_at_exit
+from hpcreader.watchdog.collectives import CollectiveClock
 from hpcreader.watchdog.departure import Progress
+from hpcreader.watchdog.pass_watch import PassWatch
+from hpcreader.watchdog.passes import RoleHistory
 from hpcreader.watchdog.shutdown import Shutdown
 
 
@@ -50,7 +53,8 @@ class Data:
         # The shutdown must not refer to the reader or its roles, or a dropped reader would never become garbage.
         self._progress = _RoleProgress(self._roles)
         stop_reading = partial(_stop_reading, cluster, feeds, exchange, reading)
-        self._shutdown = Shutdown(cluster, rank.watchdog, self._progress, stop_reading, watching.close)
+        passes = _watch_passes(cluster, config, feeds)
+        self._shutdown = Shutdown(cluster, rank.watchdog, self._progress, stop_reading, watching.close, passes)
         close_at_exit(config.stall_timeout)
 
     @property
@@ -115,6 +119,25 @@ class _RoleProgress:
 
     def note(self, roles: Collection[Role]) -> None:
         self._latest = Progress(tuple(role.epochs_done for role in roles), any(role.in_pass for role in roles))
+
+
+def _watch_passes(cluster: Cluster, config: Config, feeds: dict[str, Feed]) -> PassWatch:
+    """It keeps only the cursors, since the watchdog may outlast the store."""
+    roles = [(name, _epochs_differ(feed), feed.cursor) for name, feed in feeds.items()]
+    if cluster.size > 1:
+        clock = CollectiveClock(cluster)
+        for *_, cursor in roles:
+            cursor.clock = clock
+
+    def histories() -> tuple[RoleHistory, ...]:
+        return tuple(RoleHistory(name, differ, *cursor.history()) for name, differ, cursor in roles)
+
+    return PassWatch(cluster, config.ranks_per_replica, histories)
+
+
+def _epochs_differ(feed: Feed) -> bool:
+    order = feed.prefetcher.planner.order
+    return order.role == "train" or order.shuffle or order.sampler is not None
 
 
 def _stop_reading(cluster: Cluster, feeds: dict[str, Feed], exchange: Exchange, reading: ExitStack) -> None:

@@ -11,6 +11,7 @@ from hpcreader.comm.cluster import Cluster
 from hpcreader.comm.waiting import wait_until
 from hpcreader.core.errors import ClusterError
 from hpcreader.watchdog.departure import Departure, Progress
+from hpcreader.watchdog.pass_watch import PassWatch
 from hpcreader.watchdog.script import waiting_for
 from hpcreader.watchdog.watchdog import Watchdog
 
@@ -48,11 +49,12 @@ class Shutdown:
         progress: Callable[[], Progress],
         stop_reading: Callable[[], None],
         stop_watching: Callable[[], None],
+        passes: PassWatch,
     ) -> None:
         self.group, self.number = cluster.group, next(cluster.group.reader_numbers)
         self._cluster, self._channel = cluster, cluster.channel()
         self._stop_reading: Callable[[], None] | None = stop_reading
-        self._stop_watching = stop_watching
+        self._stop_watching, self._passes = stop_watching, passes
         self._departure = Departure(cluster, watchdog.heartbeat, watchdog.timeout, progress)
         self._manner = Manner.CLOSE
         self._manners: Gathering | None = None  # each rank's, and whether it has already begun to close
@@ -61,7 +63,7 @@ class Shutdown:
         self._process, self._lock, self._announcing = os.getpid(), threading.Lock(), threading.Lock()
         _unfinished[self] = None
         if cluster.size > 1:
-            watchdog.checks.append(self._departure)
+            watchdog.checks += [self._departure, passes]
 
     @property
     def begun(self) -> bool:
@@ -151,12 +153,17 @@ class Shutdown:
                 manners = self._announce(closing=True)
                 stop_reading()
                 wait_until(manners.done)
+                fault = self._passes.close()
                 if (manners.rows[:, 0] == self._manner).all():
                     self._stop_watchdog()
             except BaseException as error:
                 if self._cluster.size > 1:
                     self._failure = f"rank {self._cluster.rank} failed to close ({str(error) or repr(error)})"
                 raise
+            if fault and Manner.EXCEPTION not in manners.rows[:, 0]:  # which is the cause, and must not be hidden
+                misuse = ClusterError(fault)
+                misuse.agreed_rank = self._cluster.rank
+                raise misuse
 
     def _stop_watchdog(self) -> None:
         if self in _unfinished:

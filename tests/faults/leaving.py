@@ -15,6 +15,7 @@ from mpi4py import MPI
 import hpcreader
 from hpcreader.comm.abort import end_job_on_uncaught_exception
 from hpcreader.watchdog import attendance, departure, watchdog
+from hpcreader.watchdog.pass_watch import PassWatch
 from hpcreader.watchdog.shutdown import Shutdown
 
 WORLD, STEPS = MPI.COMM_WORLD, 13
@@ -33,7 +34,8 @@ class LightReader:
         watching.callback(self.cluster.close)
         watching.callback((dog := watchdog.Watchdog(self.cluster, case.timeout)).close)
         self.steps, self.in_pass = 0, False
-        self.shutdown = Shutdown(self.cluster, dog, self.progress, self.cluster.barrier, watching.close)
+        passes = PassWatch(self.cluster, 1, tuple)
+        self.shutdown = Shutdown(self.cluster, dog, self.progress, self.cluster.barrier, watching.close, passes)
         attendance.close_at_exit(case.timeout)
 
     def progress(self):

@@ -78,6 +78,7 @@ def many_drops(config):
     for number in range(10):
         data = hpcreader.open(config | {"data_store": {"exchange": "direct" if number % 3 else "allgather"}})
         if number % 3 and rank == 1:
+            next(iter(data["train"]))  # or rank 0's pass would be a lone one
             with suppress(ValueError), data if number % 3 == 2 else nullcontext():
                 raise ValueError
             del data

@@ -82,7 +82,7 @@ def patience(config):
 
     with hpcreader.open(using(config, "direct")) as data:
         if rank == 0:
-            assert len(read(data["validate"])) == 52
+            assert len(read(data["validate"].whole())) == 103
         world().Barrier()
         read(data["train"], steps=2 + 7 * rank)
         assert whole_epoch(read(data["train"]))
