@@ -48,6 +48,9 @@ OPEN_MPI_NODES = {
     "OMPI_MCA_plm_rsh_no_tree_spawn": "1",
 }
 
+#: The real one, on a free port of this machine.
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--rdzv-backend=c10d", "--local-addr=127.0.0.1"]
+
 
 @dataclass
 class Outcome:
@@ -94,11 +97,16 @@ def mpiexec(ranks, nodes=1):
     return [*PRIVATE_NETWORK, *words, "--host", hosts, "--map-by", "node"], OPEN_MPI_NODES
 
 
-def launch(command, ranks=1, nodes=1, env=None, timeout=150, cwd=None, launcher=()):
-    """Run a command under mpiexec, or with `ranks=None` under `launcher`, which is none by default."""
+def launch(command, ranks=1, nodes=1, env=None, timeout=150, cwd=None, launcher=(), transport="mpi"):
+    """Run a command under mpiexec, or with `ranks=None` under `launcher`, which is none by default.
+
+    With `transport="torch"` it must be Python and a script, and runs as under torchrun.
+    """
     imports = os.pathsep.join(filter(None, [str(TESTS), os.environ.get("PYTHONPATH")]))
     env = os.environ | OPEN_MPI_SETTINGS | {"PYTHONPATH": imports, "OMP_NUM_THREADS": "1"} | (env or {})
-    if ranks:
+    if transport == "torch":
+        command = [sys.executable, TESTS / "like_torchrun.py", ranks, nodes, *command[1:]]
+    elif ranks:
         words, variables = mpiexec(ranks, nodes)
         command, env = [*words, *command], env | variables
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
@@ -128,5 +136,5 @@ if __name__ == "__main__":
     file, name, arguments = pickle.loads(Path(sys.argv[1]).read_bytes())
     result = runpy.run_path(file)[name](*arguments)
     mpi = sys.modules.get("mpi4py.MPI")
-    rank = mpi.COMM_WORLD.rank if mpi and not mpi.Is_finalized() else os.getpid()
+    rank = mpi.COMM_WORLD.rank if mpi and not mpi.Is_finalized() else int(os.environ.get("RANK", os.getpid()))
     Path(sys.argv[1]).with_name(f"rank{rank:08}").write_bytes(pickle.dumps(result))

@@ -61,7 +61,7 @@ def _fail(error: ReaderError) -> None:
 
 def _end_other_ranks(error: BaseException) -> None:
     """If there are any, since they do not know of the error."""
-    if "mpi4py.MPI" in sys.modules:
+    if "hpcreader.comm" in sys.modules:
         from hpcreader.comm.abort import end_job_for, world_rank
 
         if world_rank() is not None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from importlib import metadata
 
 from hpcreader.comm import Cluster, join, launchers
-from hpcreader.comm.facts import mpi_facts
+from hpcreader.comm.launch import started_by_torch
 from hpcreader.comm.resources import cpu_share, free_memory
 from hpcreader.core.errors import ClusterError, ReaderError
 from hpcreader.core.log import size_text
@@ -44,9 +44,9 @@ def main(args: argparse.Namespace) -> None:
     try:
         cluster = join()
     except ClusterError:
-        _show(_mpi(), first)
+        _show(_transport(), first)
         raise
-    _show(_mpi(), cluster.rank == 0)
+    _show(_transport(), cluster.rank == 0)
     _show(_job(cluster), cluster.rank == 0)
     cluster.close()
 
@@ -72,8 +72,13 @@ def _version(package: str) -> str:
         return "missing"
 
 
-def _mpi() -> Iterator[Line]:
+def _transport() -> Iterator[Line]:
+    if started_by_torch():
+        yield "transport", "TCP, since torch's launcher started these processes. No MPI library is loaded"
+        return
     try:
+        from hpcreader.comm.mpi.facts import mpi_facts
+
         facts = mpi_facts()
     except (ImportError, RuntimeError) as error:
         yield "MPI library", str(error)

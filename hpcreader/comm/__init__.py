@@ -1,4 +1,4 @@
-"""The only importer of mpi4py: nodes, shared memory, bounded messages, and failing together."""
+"""Nodes, shared memory, bounded messages and failing together, over MPI or over TCP."""
 
 from hpcreader.comm.cluster import Cluster
 from hpcreader.comm.launch import join

@@ -9,19 +9,31 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from types import TracebackType
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from hpcreader.core.errors import ReaderError
 from hpcreader.core.log import log
 
 FIRST_RANKS_TURN = 5.0  # seconds for rank 0 to print an error that all have, and end the job
 
+_rank_without_mpi: int | None = None
+
+
+def note_rank_without_mpi(rank: int) -> None:
+    """Such a rank ends the job just by exiting, since the others notice that its connections have closed."""
+    global _rank_without_mpi
+    _rank_without_mpi = rank
+
 
 def world_rank() -> int | None:
-    """Return this rank's number in the whole job, or None unless MPI is running with several ranks."""
+    """Return this rank's number in the whole job, or None unless it has joined others."""
+    return world.rank if (world := _mpi_world()) else _rank_without_mpi
+
+
+def _mpi_world() -> Any:
     mpi = sys.modules.get("mpi4py.MPI")
     several = mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.size > 1
-    return mpi.COMM_WORLD.rank if mpi and several else None
+    return mpi.COMM_WORLD if mpi and several else None
 
 
 def agreed(error: BaseException) -> bool:
@@ -41,9 +53,9 @@ def end_job() -> NoReturn:
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
-        if world_rank() is not None:
+        if world := _mpi_world():
             time.sleep(0.1)  # lets the launcher forward the message
-            sys.modules["mpi4py.MPI"].COMM_WORLD.Abort(1)
+            world.Abort(1)
     finally:
         os._exit(1)
 

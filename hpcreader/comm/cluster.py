@@ -5,20 +5,16 @@ import pickle
 import weakref
 from collections.abc import Callable
 from functools import partial
-from types import FrameType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from hpcreader.comm import blocking_calls, messages
 from hpcreader.comm.channel import Channel
 from hpcreader.comm.group import RankGroup
 from hpcreader.comm.node_file import Address, NodeFile, aligned_offsets, create, reach
-from hpcreader.comm.waiting import wait_until
+from hpcreader.comm.transport import Peers, Transport
+from hpcreader.comm.waiting import Stepping
 from hpcreader.core.errors import ClusterError, ReaderError
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 T = TypeVar("T")
 
@@ -26,101 +22,64 @@ _open_clusters: "weakref.WeakSet[Cluster]" = weakref.WeakSet()
 
 
 class Cluster:
-    """With no communicator it is one rank, and needs no MPI library. Methods are collective unless they say not."""
+    """With no peers it is one rank, and needs no transport. Methods are collective unless they say not."""
 
-    def __init__(self, comm: "MPI.Intracomm | None" = None) -> None:
+    def __init__(self, peers: Peers | None = None) -> None:
         self.rank = self.local_rank = self.node = 0
         self.size = self.local_size = self.nodes = 1
         self.node_of = self.local_rank_of = np.zeros(1, np.int64)  # by rank
-        self.threads_may_call_mpi = True
-        self.group = RankGroup.of(comm)
+        self.threads_may_call_mpi, self.share_of_machine = True, 1.0
+        self.group = RankGroup.of(peers)
         self.job_size = self.group.job_size  # more than `size` where the job was split into trainers
-        self._given = comm
-        self._comms: list[Any] = []
-        self._channels: list[Channel] = []
+        self._transports: list[Transport] = []
         self._memory: weakref.WeakSet[NodeFile] = weakref.WeakSet()
         _open_clusters.add(self)
-        if comm is None or comm.size == 1:
+        if peers is None or len(peers.members) == 1:
             return
-        from mpi4py import MPI
-
-        self.threads_may_call_mpi = MPI.Query_thread() == MPI.THREAD_MULTIPLE
-        self._world: Any
-        self._world, duplicated = comm.Idup()
-        wait_until(duplicated.Test)
-        blocking_calls.make_visible()
-        if comm.size == self.job_size:
-            blocking_calls.meet_before_first_reductions()
-        else:  # only this communicator can be made safe, by having its first reduction now
-            comm.allreduce(0)
-        self._local: Any = self._world.Split_type(MPI.COMM_TYPE_SHARED)
-        self._comms = [self._world, self._local]
-        self.rank, self.size = comm.rank, comm.size
+        self.peers = peers  # which only a cluster of several ranks has
+        self._world = Stepping(peers.connect()).wait()
+        self.threads_may_call_mpi, self.share_of_machine = peers.allows_threads, peers.share_of_machine()
+        peers.watch_calls()
+        self._local = self._world.split_by_node()
+        self._transports = [self._world, self._local]
+        self.rank, self.size = self._world.rank, self._world.size
         self.local_rank, self.local_size = self._local.rank, self._local.size
         # Launchers may deal ranks to nodes in any pattern.
-        leaders, self.local_rank_of = np.array(self.gather((self._local.bcast(self.rank), self.local_rank))).T
+        leaders, self.local_rank_of = np.array(self.gather((self._local.broadcast(self.rank), self.local_rank))).T
         self.node_of = np.unique(leaders, return_inverse=True)[1]
         self.node, self.nodes = int(self.node_of[self.rank]), int(self.node_of.max()) + 1
         self._leaders = self.split(min(self.local_rank, 1))
 
-    def split(self, colour: int = 0) -> "MPI.Intracomm":
-        """Return a communicator of the ranks with the same colour. `close` frees it."""
-        self._comms.append(self._world.Split(colour, self.rank))
-        return self._comms[-1]
+    def split(self, colour: int = 0) -> Transport:
+        """Return a transport among the ranks with the same colour, which are numbered in order. `close` closes it."""
+        self._transports.append(self._world.split(colour))
+        return self._transports[-1]
 
     def channel(self, colour: int = 0) -> Channel:
-        """Return a channel among the ranks with the same colour, which are numbered in order. `close` closes it."""
-        self._channels.append(Channel(self._world.Split(colour, self.rank) if self.size > 1 else None))
-        return self._channels[-1]
-
-    def is_blocking_call(self, frame: FrameType) -> bool:
-        """Whether a thread with this frame on top waits in the transport for these ranks. It is not collective."""
-        return blocking_calls.is_blocking_call(frame, None if self.size == self.job_size else self._given)
-
-    def collective_calls(self) -> int:
-        """Return how many collective calls of mpi4py's the script has begun with these ranks. It is not collective."""
-        from mpi4py import MPI
-
-        assert self._given
-        return sum(blocking_calls.collective_calls[each] for each in {self._given.handle, MPI.COMM_WORLD.handle})
+        return Channel(self.split(colour) if self.size > 1 else None)
 
     def barrier(self) -> None:
         if self.size > 1:
-            wait_until(self._world.Ibarrier().Test)
+            self._world.barrier()
 
     def gather(self, value: T) -> list[T]:
         """Return every rank's value, on every rank."""
-        if self.size == 1:
-            return [value]
-        self.barrier()
-        return self._world.allgather(value)
+        return self._world.gather(value) if self.size > 1 else [value]
 
     def gather_on_node(self, value: T) -> list[T]:
-        if self.local_size == 1:
-            return [value]
-        wait_until(self._local.Ibarrier().Test)
-        return self._local.allgather(value)
+        return self._local.gather(value) if self.local_size > 1 else [value]
 
     def collect(self, value: T) -> list[T]:
         """Return every rank's value, of any size, on rank 0. The others get an empty list."""
-        if self.size == 1:
-            return [value]
-        from mpi4py.util import pkl5
-
-        self.barrier()
-        return pkl5.Intracomm(self._world).gather(value) or []
+        return self._world.collect(value) if self.size > 1 else [value]
 
     def broadcast(self, value: T) -> T:
         """Return rank 0's value."""
-        self.barrier()
-        return self._world.bcast(value) if self.size > 1 else value
+        return self._world.broadcast(value) if self.size > 1 else value
 
     def total(self, *values: float) -> list[float]:
         mine = np.array(values, np.float64)
-        totals = mine.copy()
-        if self.size > 1:
-            wait_until(self._world.Iallreduce(mine, totals).Test)
-        return totals.tolist()
+        return (self._world.total(mine) if self.size > 1 else mine).tolist()
 
     def agree(self, work: Callable[[], T]) -> T:
         """Return this rank's result, unless the work fails on any rank: then the first such error is raised on all."""
@@ -159,8 +118,7 @@ class Cluster:
     def spread(self, memory: np.ndarray, node: int) -> None:
         """Copy that node's contiguous shared memory to every other's. Pass a barrier before reading it."""
         if self.nodes > 1 and self.local_rank == 0:
-            for piece in messages.pieces(memory):
-                self._leaders.Bcast(piece, node)
+            self._leaders.spread(memory, node)
 
     def node_file(self, size: int, folder: str | None = None, *, reserve: bool = False) -> NodeFile:
         """Return a nameless file that the ranks of each node share: memory, or disk under `folder`."""
@@ -185,10 +143,8 @@ class Cluster:
 
     def close(self) -> None:
         _open_clusters.discard(self)
-        while self._channels:
-            self._channels.pop().close()
-        while self._comms:
-            self._comms.pop().Free()
+        while self._transports:
+            self._transports.pop().close()
 
     def _share(self, make: Callable[[], tuple[NodeFile, Address]]) -> NodeFile | None:
         """Return the file that this node's first rank makes, or None if any rank of the job cannot reach its own."""

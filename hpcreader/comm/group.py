@@ -2,13 +2,10 @@
 
 import itertools
 from collections.abc import Callable
-from functools import cache, wraps
-from typing import TYPE_CHECKING
 
-from hpcreader.comm.channel import Channel, Gathering
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
+from hpcreader.comm.channel import Gathering
+from hpcreader.comm.transport import Peers, Transport
+from hpcreader.comm.waiting import Stepping
 
 _groups: dict[tuple[int, ...], "RankGroup"] = {}
 
@@ -19,57 +16,28 @@ class RankGroup:
     def __init__(self, members: tuple[int, ...], rank: int, job_size: int) -> None:
         self.members, self.rank, self.job_size = members, rank, job_size  # the members by their ranks in the whole job
         self.reader_numbers = itertools.count()
-        self._comm: MPI.Intracomm | None = None
-        self._connection: tuple[Channel, MPI.Request] | None = None
+        self._peers: Peers | None = None
+        self._connecting: Stepping[Transport] | None = None
 
     @staticmethod
-    def of(comm: "MPI.Intracomm | None") -> "RankGroup":
-        """It is not collective. With no communicator, the group is this process alone."""
-        if comm is None:
+    def of(peers: Peers | None) -> "RankGroup":
+        """It is not collective. With no peers, the group is this process alone."""
+        if peers is None:
             return _groups.setdefault((), RankGroup((0,), 0, 1))
-        from mpi4py import MPI
-
-        members = world_ranks(comm)
-        group = _groups.setdefault(members, RankGroup(members, comm.rank, MPI.COMM_WORLD.size))
-        group._comm = comm
+        group = _groups.setdefault(peers.members, RankGroup(peers.members, peers.rank, peers.job_size))
+        group._peers = peers
         return group
 
     def connected(self) -> bool:
         """Every rank must poll this until it is true, before the first gathering."""
-        if self._connection is None:
-            assert self._comm
-            own, duplicated = self._comm.Idup()
-            self._connection = Channel(own), duplicated
-        return self._connection[1].Test()
+        assert self._peers
+        self._connecting = self._connecting or Stepping(self._peers.connect())
+        return self._connecting.done()
 
     def start_gathering(self, *numbers: int) -> Gathering:
-        assert self._connection
-        return self._connection[0].start_gathering(*numbers)
+        assert self._connecting
+        return Gathering(self._connecting.result, numbers)
 
-
-def world_ranks(comm: "MPI.Intracomm") -> tuple[int, ...]:
-    from mpi4py import MPI
-
-    group, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()
-    ranks = tuple(group.Translate_ranks(None, world))
-    group.Free()
-    world.Free()
-    return ranks
-
-
-@cache
-def call_at_finalize(function: Callable[[], None]) -> None:
-    """Call it if the script finalizes MPI by itself, while MPI can still be used."""
-    from mpi4py import MPI
-
-    usual = MPI.Finalize
-
-    @wraps(usual)
-    def finalize() -> None:
-        function()  # beforehand, since MPICH stops being safe for threads as soon as it starts to finalize
-        usual()
-
-    MPI.Finalize = finalize
-    # For any other way into MPI_Finalize, which deletes COMM_SELF's attributes first. This one is never deleted
-    # otherwise, since a thread that did so would need the GIL while it held MPI's own lock.
-    MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=lambda *_: function()), True)
+    def call_at_finalize(self, function: Callable[[], None]) -> None:
+        assert self._peers
+        self._peers.call_at_finalize(function)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-COMMANDS = ("srun", "flux", "mpiexec")
+COMMANDS = ("srun", "flux", "mpiexec", "torchrun")
 MATCH_MPIRUN = "use the mpirun that came with this MPI library, or point MPI4PY_LIBMPI at the launcher's own library"
 
 
@@ -75,24 +75,31 @@ LAUNCHERS = (
         local_size=_slurm_local_size,
     ),
 )
+TORCHRUN = Launcher("", rank="RANK", size="WORLD_SIZE", local_rank="LOCAL_RANK", local_size="LOCAL_WORLD_SIZE")
 
 
 def launched() -> bool:
+    """Whether one of MPI's launchers has started this process, or torchrun above it."""
     return any(launcher.present for launcher in LAUNCHERS)
 
 
 def rank() -> int | None:
-    return _first(launcher.rank for launcher in LAUNCHERS if launcher.present)
+    return _first(launcher.rank for launcher in _all() if launcher.present)
+
+
+def size() -> int | None:
+    """How many processes MPI's launcher has started: 1 if there is no launcher, and None if it does not say."""
+    return _first(launcher.size for launcher in LAUNCHERS) if launched() else 1
 
 
 def local_rank() -> int | None:
     """This process's place among all the job's processes on its node."""
-    return _first(launcher.local_rank for launcher in LAUNCHERS)
+    return _first(launcher.local_rank for launcher in _all())
 
 
 def local_size() -> int | None:
     """How many of the job's processes are on this node."""
-    return _first(launcher.local_size for launcher in LAUNCHERS)
+    return _first(launcher.local_size for launcher in _all())
 
 
 def sign_of_peers() -> tuple[str, str] | None:
@@ -111,8 +118,40 @@ def torch_size() -> int:
     return (_number("WORLD_SIZE") or 1) if {"RANK", "LOCAL_RANK"} & os.environ.keys() else 1
 
 
+def torch_rank() -> int | None:
+    return _number(TORCHRUN.rank)
+
+
+def torch_node() -> str:
+    """Each torchrun is a node, also where several run on one machine."""
+    return os.environ.get("GROUP_RANK", "")
+
+
+def on_one_node() -> bool:
+    """Whether torch's launcher says that all the processes are on this node."""
+    return _number(TORCHRUN.local_size) == torch_size() > 1
+
+
+def store_host() -> str | None:
+    return os.environ.get("MASTER_ADDR")
+
+
+def store_port() -> int | None:
+    return _number("MASTER_PORT")
+
+
+def gloo_interface() -> str:
+    """The network that the user has chosen for torch's own TCP traffic, if any."""
+    return os.environ.get("GLOO_SOCKET_IFNAME", "").partition(",")[0]
+
+
 def under_torchrun() -> bool:
+    """`accelerate launch` starts its processes through torchrun too."""
     return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def _all() -> tuple[Launcher, ...]:
+    return (TORCHRUN, *LAUNCHERS) if under_torchrun() else LAUNCHERS
 
 
 def _first(variables: Iterable[str | Callable[[], int | None]]) -> int | None:

@@ -35,7 +35,7 @@ def free_memory() -> int:
 def share_of_node(cluster: Cluster) -> float:
     """Return the part of this node's ranks that are in the cluster. It is below 1 where trainers share the node."""
     if cluster.job_size == cluster.size > 1:
-        return 1
+        return cluster.share_of_machine
     on_node = launchers.local_size()
     # Where the launcher does not say, every trainer may have ranks here.
     return min(1, cluster.local_size / on_node) if on_node else cluster.size / cluster.job_size

@@ -2,7 +2,10 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
 
 SPIN = 0.0005  # seconds without news before the first sleep
 LONGEST_SLEEP = 0.005
@@ -35,3 +38,24 @@ def wait_until(done: Callable[[], object]) -> None:
     pace = Pace()
     while not done():
         pace.pause()
+
+
+class Stepping(Generic[T]):
+    """Work that yields whenever it has to wait. Each call of `done` takes it a step further, until it has a result."""
+
+    result: T
+
+    def __init__(self, work: Generator[object, None, T]) -> None:
+        self._work, self.finished = work, False
+
+    def done(self) -> bool:
+        try:
+            if not self.finished:
+                next(self._work)
+        except StopIteration as stop:
+            self.result, self.finished = stop.value, True
+        return self.finished
+
+    def wait(self) -> T:
+        wait_until(self.done)
+        return self.result

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 import numpy as np
 
 from hpcreader.comm import Cluster
-from hpcreader.comm.messages import AllGathering, Receiving, Sending, until_done
+from hpcreader.comm.messages import AllGathering, receive_into, until_done
 from hpcreader.core.errors import ClusterError
 from hpcreader.core.log import log
 from hpcreader.exchange.base import Request, rows_by_node
@@ -72,7 +72,7 @@ class Allgather(Direct):
         asked_of = supply.owners(asked)
         awaited = {node: replies.awaited(rows, buffer) for node, (_, rows) in wanted_of.items()}
         arrays = [
-            Receiving.into(comm, self._answerers[node], tag + 2, place)
+            receive_into(comm, self._answerers[node], tag + 2, place)
             for node, each in awaited.items()
             for place in each.places
         ]
@@ -81,7 +81,7 @@ class Allgather(Direct):
         gathering = AllGathering(comm, tag + 1, buffer.pool.empty, at_most)
         answered = np.flatnonzero((asked_of == self._node) & (self._answerers[self._node] == comm.rank))
         apart, message = replies.make(epoch, asked[answered])
-        sent_apart = [Sending(comm, array, asked_by.item(answered[index]), tag + 2) for index, array in apart]
+        sent_apart = [comm.send(array, asked_by.item(answered[index]), tag + 2) for index, array in apart]
         gathering.send(message)
         yield from self._timed(supply, until_done([*arrays, *sent_apart, gathering]))
         self._count(supply, [*arrays, *gathering.receives.values()])

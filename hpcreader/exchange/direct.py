@@ -9,7 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from hpcreader.comm import Cluster
-from hpcreader.comm.messages import Receiving, Sending, until_done
+from hpcreader.comm.messages import receive_into, until_done
+from hpcreader.comm.transport import Receiving
 from hpcreader.core.buffers import BufferPool, fresh_bytes
 from hpcreader.exchange.base import Exchange, Request, rows_by_node
 from hpcreader.exchange.progress_loop import ProgressLoop, Transfer
@@ -41,7 +42,7 @@ class Direct(Exchange):
         self._roll_call = RollCall(cluster, lambda: set().union(*self._awaited.copy().values()), watchdog.timeout)
         if self.threaded:
             watchdog.checks.append(self._roll_call)
-        self._incoming = Receiving(self._comm, None, REQUEST, fresh_bytes)
+        self._incoming = self._comm.receive(None, REQUEST, fresh_bytes)
         self._loop = ProgressLoop(watchdog if self.threaded else None, self._look_out)  # last: its thread starts now
 
     def request(self, request: Request) -> Future[list[Part]]:
@@ -61,9 +62,9 @@ class Direct(Exchange):
         for node, (items, rows) in request.wanted.items():
             server, asked = self._servers[node], np.concatenate([[request.supply, request.epoch, tag], items])
             awaited.append(replies.awaited(rows, request.buffer))
-            arrays += [Receiving.into(comm, server, tag + 1, place) for place in awaited[-1].places]
-            messages.append(Receiving(comm, server, tag, request.buffer.pool.empty, replies.most_bytes(len(rows))))
-            requests.append(Sending(comm, asked, server, REQUEST))
+            arrays += [receive_into(comm, server, tag + 1, place) for place in awaited[-1].places]
+            messages.append(comm.receive(server, tag, request.buffer.pool.empty, replies.most_bytes(len(rows))))
+            requests.append(comm.send(asked, server, REQUEST))
         self._awaited[tag] = [message.rank for message in messages]
         yield from self._timed(supply, until_done([*arrays, *messages, *requests]))
         del self._awaited[tag]
@@ -75,11 +76,11 @@ class Direct(Exchange):
         if not self._incoming.done():
             return None
         rank, request = self._incoming.rank, self._incoming.message().view(np.int64)
-        self._incoming = Receiving(self._comm, None, REQUEST, fresh_bytes)
+        self._incoming = self._comm.receive(None, REQUEST, fresh_bytes)
         supply, epoch, tag = request[:3].tolist()
         arrays, message = self._replies[supply].make(epoch, request[3:])
-        sent_apart = [Sending(self._comm, array, rank, tag + 1) for _, array in arrays]
-        return until_done([*sent_apart, Sending(self._comm, message, rank, tag)])
+        sent_apart = [self._comm.send(array, rank, tag + 1) for _, array in arrays]
+        return until_done([*sent_apart, self._comm.send(message, rank, tag)])
 
     def _timed(self, supply: Supply, waiting: Transfer[T]) -> Transfer[T]:
         """The thread runs other transfers meanwhile, whose time is their own."""

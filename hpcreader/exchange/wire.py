@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from hpcreader.comm.messages import Allocate
 from hpcreader.comm.node_file import ALIGNMENT, aligned
+from hpcreader.comm.transport import Allocate
 from hpcreader.core import errors
 from hpcreader.core.columns import Columns, Ragged, running_total
 from hpcreader.core.errors import ReaderError

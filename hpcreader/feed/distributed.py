@@ -1,6 +1,5 @@
-"""Starting torch.distributed on ranks that MPI has already joined."""
+"""Starting torch.distributed on ranks that have already joined each other."""
 
-import os
 import socket
 from functools import partial
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 import torch.distributed as distributed
 
-from hpcreader.comm import Cluster
+from hpcreader.comm import Cluster, launchers
 from hpcreader.core.errors import ClusterError
 from hpcreader.watchdog.attendance import Call, meet
 
@@ -17,10 +16,13 @@ def init_process_group(cluster: Cluster, device: torch.device, backend: str | No
     if distributed.is_initialized():
         return
     meet(cluster.group, Call.INIT_TORCH)
+    backend = backend or distributed.Backend.default_device_backend_map.get(device.type, distributed.Backend.GLOO)
+    if launchers.under_torchrun() and cluster.size == launchers.torch_size():  # which already serves a store
+        return distributed.init_process_group(backend, **options)
     hosts = cluster.gather(socket.gethostname())
-    host = os.environ.get("MASTER_ADDR") or ("127.0.0.1" if len(set(hosts)) == 1 else hosts[0])
+    host = launchers.store_host() or ("127.0.0.1" if len(set(hosts)) == 1 else hosts[0])
     # Port 0 lets the system choose, so jobs that share a node cannot collide.
-    port = int(os.environ.get("MASTER_PORT", 0))
+    port = launchers.store_port() or 0
     # torch gives the group's timeout only to a store that it makes itself.
     connect = partial(distributed.TCPStore, timeout=options.get("timeout") or distributed.default_pg_timeout)
 
@@ -34,5 +36,4 @@ def init_process_group(cluster: Cluster, device: torch.device, backend: str | No
     store = cluster.agree(lambda: listen() if cluster.rank == 0 else None)
     host, port = cluster.broadcast((host, store.port if store else 0))
     store = store or connect(host, port, cluster.size)
-    backend = backend or ("nccl" if device.type == "cuda" else "gloo")
     distributed.init_process_group(backend, store=store, rank=cluster.rank, world_size=cluster.size, **options)

@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable
 from enum import IntEnum
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import Any
 
 from hpcreader.comm import Cluster, join
 from hpcreader.comm.abort import FIRST_RANKS_TURN, aborts_at_exit, end_job, end_job_on_error
 from hpcreader.comm.channel import Gathering
-from hpcreader.comm.group import RankGroup, call_at_finalize
+from hpcreader.comm.group import RankGroup
 from hpcreader.comm.waiting import wait_until
 from hpcreader.core.log import log
 from hpcreader.watchdog import departure
@@ -23,9 +23,6 @@ from hpcreader.watchdog.exit_status import exit_status, note_exit_status
 from hpcreader.watchdog.script import waiting_for
 from hpcreader.watchdog.shutdown import Shutdown, unfinished
 from hpcreader.watchdog.watchdog import WARN_AFTER
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 
 class Call(IntEnum):
@@ -46,7 +43,7 @@ os.register_at_fork(after_in_child=_groups.clear)
 _timeout = WARN_AFTER  # the latest reader's stall_timeout
 
 
-def join_for_opening(comm: "MPI.Intracomm | None") -> Cluster:
+def join_for_opening(comm: Any) -> Cluster:
     """Return the ranks of a new reader, once the readers that all of them have left are gone."""
     if any(not reader.begun for reader in unfinished()):
         gc.collect()  # a reader and its roles refer to each other, so a dropped one could stay for long
@@ -75,7 +72,7 @@ def meet(group: RankGroup, call: Call) -> None:
         _groups.append(group)
         _register()
         note_exit_status()
-        call_at_finalize(_at_finalize)
+        group.call_at_finalize(_at_finalize)
     late = f"warning: rank {group.rank} {call.words}, and has waited {WARN_AFTER:g} s for the others to call it too"
     warn = partial(log.warning, late) if group.rank <= 1 else None
     with end_job_on_error(), waiting_for(group):  # if this is interrupted, the others would count this rank as present

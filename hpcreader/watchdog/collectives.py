@@ -34,11 +34,11 @@ class CollectiveClock:
 
     def _count(self) -> int | None:
         in_torch = self._calls_in_torch()
-        return None if in_torch is None else in_torch + self._cluster.collective_calls()
+        return None if in_torch is None else in_torch + self._cluster.peers.collective_calls()
 
     def _calls_in_torch(self) -> int | None:
         started = self._distributed and self._distributed.is_available() and self._distributed.is_initialized()
-        group = self._distributed.group.WORLD if started else None
+        group: Any = self._distributed.group.WORLD if started else None
         if self._group is None:
             if group is None or group.size() not in (self._cluster.size, self._cluster.job_size):
                 return 0

@@ -121,7 +121,8 @@ def _jumped_over(mine: Sequence[Pass], theirs: Sequence[Pass], final: bool) -> P
     """This rank was put beyond a pass that the other has made. A rank's latest pass may yet prove to be an aside."""
     settled = slice(None if final else -1)
     jumps = [each for each in mine[settled] if (each.unvisited, 0) < each.place <= mine[-1].place]
-    made, passed = {each.place for each in mine}, []
+    made = {each.place for each in mine}
+    passed: list[Pass] = []
     for each in theirs:
         while passed and passed[-1].placed < each.placed:
             passed.pop()

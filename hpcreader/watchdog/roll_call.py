@@ -3,10 +3,12 @@
 import threading
 from collections.abc import Callable
 
+import numpy as np
+
 from hpcreader.comm.cluster import Cluster
 from hpcreader.comm.waiting import wait_until
 
-CALL, ANSWER = range(2)
+CALL = np.zeros(1, np.uint8)  # the answer is empty
 
 
 class RollCall:
@@ -19,8 +21,8 @@ class RollCall:
 
     def __call__(self, elapsed: float) -> str | None:
         for message in self._channel.receive():
-            if message.tag == CALL:
-                self._channel.send(message.sender, tag=ANSWER)
+            if len(message.data):
+                self._channel.send(message.sender)
             else:
                 del self._unanswered[message.sender]
         with self._lock:
@@ -36,7 +38,7 @@ class RollCall:
         for rank in self._awaited():
             if rank not in self._unanswered:
                 self._unanswered[rank] = 0
-                self._channel.send(rank, tag=CALL)
+                self._channel.send(rank, CALL)
             elif (silent_for := self._unanswered[rank] + elapsed) <= self._timeout:
                 self._unanswered[rank] = silent_for
             else:

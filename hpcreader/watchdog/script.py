@@ -57,7 +57,7 @@ class Script:
         return doing, self._still_for
 
     def _doing(self, frame: FrameType) -> Doing:
-        if self._cluster.is_blocking_call(frame):
+        if self._cluster.peers.is_blocking_call(frame):
             return Doing.WAIT
         module, function = frame.f_globals.get("__name__"), frame.f_code.co_name
         if module == "torch.distributed.distributed_c10d" and not function.startswith(("_", "destroy")):

@@ -30,9 +30,11 @@ class Watchdog:
         self._tick, self._warn_after = min(TICK, timeout / 10), min(WARN_AFTER, timeout / 3)
         self._quiet_for = 0.0  # many threads get stuck at once, and one warning will do
         self.heartbeat, neighbour = Heartbeat(cluster, timeout), Neighbour(cluster, timeout)
-        unseen = cluster.size > 1 and not self.heartbeat.beats and not neighbour.sees_me
+        unseen = cluster.size > 1 and not (self.heartbeat.beats and cluster.peers.can_kill) and not neighbour.sees_me
         self.running = cluster.agree(lambda: StageBoard(self._rank, self._tick, self._warn_after, timeout, unseen))
         self.checks: list[Check] = [self._stuck, neighbour, self.heartbeat]
+        if cluster.size > 1:
+            self.checks.append(lambda _: cluster.peers.listen())
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="hpcreader-watchdog", daemon=True)
         self._thread.start()

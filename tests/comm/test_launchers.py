@@ -59,4 +59,5 @@ def test_each_launcher(variables, rank, local_rank, local_size, sign, monkeypatc
 def test_trainers_share_a_nodes_memory(variables, local_size, size, job_size, share, monkeypatch):
     monkeypatch.setattr("os.environ", {})
     set_all(variables, monkeypatch)
-    assert share_of_node(SimpleNamespace(local_size=local_size, size=size, job_size=job_size)) == share
+    cluster = SimpleNamespace(local_size=local_size, size=size, job_size=job_size, share_of_machine=1)
+    assert share_of_node(cluster) == share

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import sys
 import threading
 import time
@@ -10,7 +11,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-from mpi4py import MPI
 
 import hpcreader
 from hpcreader.comm.abort import end_job_on_uncaught_exception
@@ -18,8 +18,17 @@ from hpcreader.watchdog import attendance, departure, watchdog
 from hpcreader.watchdog.pass_watch import PassWatch
 from hpcreader.watchdog.shutdown import Shutdown
 
-WORLD, STEPS = MPI.COMM_WORLD, 13
+STEPS = 13
 case = SimpleNamespace(**json.loads(sys.argv[1]))
+if case.transport == "mpi":
+    from mpi4py import MPI
+
+    WORLD = MPI.COMM_WORLD
+else:
+    import torch
+
+    WORLD = SimpleNamespace(rank=int(os.environ["RANK"]))
+    torch.distributed.init_process_group("gloo")
 departure.GRACE, watchdog.TICK = case.grace, case.grace / 10
 leaves = WORLD.rank in case.leavers
 
@@ -123,7 +132,7 @@ def work():
     """Each part lasts well beyond the grace: a sleep, short MPI calls on one line, and one call that burns a core."""
     time.sleep(2 * case.grace)
     until = time.monotonic() + 2 * case.grace
-    while time.monotonic() < until:
+    while case.transport == "mpi" and time.monotonic() < until:
         MPI.COMM_SELF.Allreduce(MPI.IN_PLACE, np.ones(1000))
     began = time.thread_time()
     hashlib.pbkdf2_hmac("sha256", b"", b"", 10**4)
@@ -154,6 +163,8 @@ OTHERS = {
     "work": work,
     "work for the others": work_for_the_others,
 }
+if case.transport == "torch":
+    OTHERS |= dict.fromkeys(["allreduce", "gather", "wait"], train_over_gloo)
 
 
 def reach(moment):

@@ -4,10 +4,11 @@ Of three ranks on two nodes, rank 0 is the first of its node, rank 2 the second,
 """
 
 import json
+import os
 import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import made
@@ -37,6 +38,7 @@ class Case:
     runner: bool = False  # python -m mpi4py
     timeout: float = 600
     grace: float = 0.4
+    transport: str = "mpi"
 
 
 def problem_with(case, folder):
@@ -48,7 +50,8 @@ def problem_with(case, folder):
     ]
     env = {"MPI4PY_RC_THREAD_LEVEL": case.level, "GLOO_SOCKET_IFNAME": "lo"}
     try:
-        outcome = launch([sys.executable, *["-m", "mpi4py"] * case.runner, *script], case.ranks, case.nodes, env, 90)
+        command = [sys.executable, *["-m", "mpi4py"] * case.runner, *script]
+        outcome = launch(command, case.ranks, case.nodes, env, 90, transport=case.transport)
     except AssertionError as error:
         return f"{case}: {error}"
     if case.says:
@@ -102,6 +105,15 @@ CASES = {
         Case("finalize", (1,), "end", "work", exchange="allgather", readers=2, ranks=2),
     ],
 }
+ON_TORCH = [
+    replace(case, transport="torch")
+    for cases in CASES.values()
+    for case in cases
+    if case.level == "multiple" and not case.runner
+    if case.exit != "finalize" and case.others not in ("poll", "work for the others")
+]
+FEW = [case for case in ON_TORCH if case.others == "gather" and case.readers == 2]
+CASES["under torchrun"] = ON_TORCH if os.environ.get("HPCREADER_ALL_ON_TORCH") else FEW
 
 
 @pytest.mark.parametrize("kind", CASES)

@@ -1,12 +1,10 @@
 """Launches in which each process would read everything are refused, with the remedy."""
 
 import gc
-import sys
 
 import made
 import pytest
-import yaml
-from launching import launch, on_ranks
+from launching import on_ranks
 
 import hpcreader
 from hpcreader.comm import join
@@ -41,8 +39,7 @@ def alone(config):
         ("PALS_RANKID=3 PALS_LOCAL_SIZE=2", ["at least 4 processes", "MPI module"]),
         ("PMIX_RANK=1", ["at least 2 processes", "PMIx"]),
         ("FLUX_JOB_SIZE=2", ["-o pmi="]),
-        ("WORLD_SIZE=2 LOCAL_RANK=1", ["torchrun", "init_torch_distributed"]),
-        ("WORLD_SIZE=2 RANK=0 SLURM_STEP_NUM_TASKS=1", ["torchrun"]),
+        ("WORLD_SIZE=2 LOCAL_RANK=1", ["not which one this is", "init_process_group"]),
     ],
 )
 def test_processes_that_did_not_join_are_refused(variables, words, config, monkeypatch):
@@ -70,15 +67,6 @@ def test_a_script_may_ask_to_read_everything(config, monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
     with hpcreader.open(config, comm=MPI.COMM_SELF) as data:
         assert data.world_size == 1
-
-
-def test_torchrun_is_refused(config, tmp_path):
-    (tmp_path / "job.yaml").write_text(yaml.safe_dump({"data_reader": config}))
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    outcome = launch([*torchrun, "--master-port=0", "-m", "hpcreader", "run", tmp_path / "job.yaml"], ranks=None)
-    assert outcome.status != 0
-    assert "start the script with srun or mpirun" in outcome.err
-    assert "epoch 0" not in outcome.out
 
 
 def in_workers(config):

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import made
@@ -37,6 +37,7 @@ class Case:
     reads_again: bool = False
     spills: bool = False
     hidden: bool = False  # from the launcher, as under srun without --kill-on-bad-exit
+    transport: str = "mpi"
 
 
 def stall(stage, where, stack):
@@ -81,6 +82,14 @@ CASES = [
     Case("validates first", "epoch", "allgather", f"has begun that role: .*{USE_DIRECT}", stalls=True, level="single"),
     Case("breaks alone", "epoch", "allgather", f"rank 1 is closing.*{USE_DIRECT}", collective=None, runner=True),
 ]
+ON_TORCH = [
+    replace(case, transport="torch", runner=False) for case in CASES if case.level == "multiple" and not case.hidden
+]
+#: With no process group at work, only the reader tells the other node.
+CASES += [
+    Case("SIGKILL", "epoch", "direct", "rank 0 has lost rank 1, which has died", collective=None, transport="torch")
+]
+CASES += ON_TORCH if os.environ.get("HPCREADER_ALL_ON_TORCH") else []
 
 
 def survivors(mark):
@@ -92,7 +101,9 @@ def survivors(mark):
     return found
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.fault}-{case.when}-{case.exchange or 'one node'}")
+@pytest.mark.parametrize(
+    "case", CASES, ids=lambda case: f"{case.fault}-{case.when}-{case.exchange or 'one node'}-{case.transport}"
+)
 def test_a_fault_ends_the_job(case, tmp_path):
     folder = tmp_path
     reader = made.images(folder) if case.fault == "image hangs" else made.hdf5_rows(folder, (40, 40))
@@ -113,6 +124,7 @@ def test_a_fault_ends_the_job(case, tmp_path):
         nodes=2 if case.exchange else 1,
         env={"HPCREADER_TEST_MARK": str(folder), "MPI4PY_RC_THREAD_LEVEL": case.level, "GLOO_SOCKET_IFNAME": "lo"},
         timeout=90,
+        transport=case.transport,
     )
     assert outcome.status != 0
     assert re.search(case.says, outcome.err + outcome.out), outcome.err + outcome.out

@@ -14,18 +14,23 @@ from pathlib import Path
 import made
 import numpy as np
 import torch
-from mpi4py import MPI
 
 import hpcreader
 from hpcreader.comm.waiting import Pace
 from hpcreader.formats.hdf5.source import Hdf5Source
 from hpcreader.watchdog import departure, neighbour
 
-WORLD = MPI.COMM_WORLD
 departure.GRACE = neighbour.GONE_FOR = 1
 case = json.loads(sys.argv[1])
 folder, config = Path(case["folder"]), case["config"]
-is_victim = WORLD.rank == (0 if case["fault"].startswith("validates") else WORLD.size - 1)
+if case["transport"] == "mpi":
+    from mpi4py import MPI
+
+    rank, barrier = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.Barrier
+else:
+    torch.distributed.init_process_group("gloo")
+    rank, barrier = torch.distributed.get_rank(), torch.distributed.barrier
+is_victim = rank == (0 if case["fault"].startswith("validates") else case["ranks"] - 1)
 part, image = folder / "part1.h5", folder / "17.png"
 
 
@@ -140,14 +145,14 @@ def train():
             if case["collective"] == "gloo":
                 torch.distributed.all_reduce(torch.ones(1))
             elif case["collective"]:
-                WORLD.Allreduce(MPI.IN_PLACE, np.ones(1))
+                barrier()
             time.sleep(0.005)
 
 
 signal.signal(signal.SIGUSR1, lambda *_: sys.exit(0))
 if case["fault"].startswith("transform"):
     config["reader"][0]["transforms"] = [{"call": {"function": transform}}]
-WORLD.Barrier()
+barrier()
 if is_victim and case["when"] == "start":
     strike()
 if is_victim and case["when"] == "preload":

@@ -1,9 +1,12 @@
 """Promises 1 to 3: the same bytes on any ranks and nodes, in both exchanges, in and beyond memory."""
 
+import os
+
 import made
 import numpy as np
 import pytest
 from launching import on_ranks
+from torch import distributed
 
 import hpcreader
 
@@ -39,20 +42,31 @@ def read_everything(config, comm=None, **store):
         return steps, data.exchange, data["train"].stats()
 
 
-def read_in_each_way(config, ways):
+def first_ranks(count):
+    """Their communicator or process group, or False on the others."""
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        if not distributed.is_initialized():
+            distributed.init_process_group("gloo")
+        group = distributed.new_group(range(count))
+        return distributed.get_rank() < count and group
     from mpi4py import MPI
 
+    comm = MPI.COMM_WORLD.Split(MPI.COMM_WORLD.rank < count)
+    return MPI.COMM_WORLD.rank < count and comm
+
+
+def read_in_each_way(config, ways):
     from hpcreader.comm import messages
     from hpcreader.exchange import reply
     from hpcreader.feed import prefetch
 
     prefetch.FETCH_BYTES = 150  # several windows an epoch
-    world, results = MPI.COMM_WORLD, []
+    results = []
     for ranks, store in ways:
         messages.LARGEST_PIECE = store.pop("piece", 2**30)
         reply.BULKY = store.pop("bulky", 2**19)
-        comm = world.Split(world.rank < ranks)
-        results.append(read_everything(config, comm, **store) if world.rank < ranks else None)
+        comm = first_ranks(ranks)
+        results.append(comm and read_everything(config, comm, **store))
     return results
 
 
@@ -77,8 +91,8 @@ def test_each_sample_comes_once_an_epoch_beside_its_own_label(alone):
         assert fields["label"][2] == np.int64(sample % 5).tobytes()
 
 
-@pytest.mark.parametrize("nodes", [1, 2, 3])
-def test_batches_are_the_same_on_any_ranks_and_nodes(config, alone, nodes, tmp_path):
+@pytest.mark.parametrize(("nodes", "transport"), [(1, "mpi"), (2, "mpi"), (3, "mpi"), (3, "torch")])
+def test_batches_are_the_same_on_any_ranks_and_nodes(config, alone, nodes, transport, tmp_path):
     exchanges = ["direct", "allgather"] if nodes > 1 else ["auto"]
     ways = [(ranks, {"exchange": exchange}) for ranks in (2, 3, 4) for exchange in exchanges]
     for exchange in exchanges:
@@ -91,7 +105,8 @@ def test_batches_are_the_same_on_any_ranks_and_nodes(config, alone, nodes, tmp_p
     if nodes == 2:
         ways += [(4, {"exchange": exchange, "piece": 256, "hold": "encoded"}) for exchange in exchanges]
     ways += [(4, {"copies": "node"})]
-    results = on_ranks(read_in_each_way, config, ways, ranks=4, nodes=nodes, timeout=280).results
+    ways = ways[::-3] if transport == "torch" and not os.environ.get("HPCREADER_ALL_ON_TORCH") else ways
+    results = on_ranks(read_in_each_way, config, ways, ranks=4, nodes=nodes, timeout=280, transport=transport).results
 
     for (ranks, store), per_rank in zip(ways, zip(*results, strict=True), strict=True):
         for role, expected in alone.items():

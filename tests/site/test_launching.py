@@ -5,7 +5,8 @@ from launching import launcher_kind, on_ranks
 
 
 def where():
-    from hpcreader.comm.launch import join, library
+    from hpcreader.comm import join
+    from hpcreader.comm.mpi.facts import library
 
     cluster = join()
     return cluster.node, cluster.local_rank, cluster.threads_may_call_mpi, library()

@@ -1,16 +1,17 @@
 """What the MPI library that this process loaded says of itself."""
 
 import psutil
-
-from hpcreader.comm.launch import library
+from mpi4py import MPI
 
 THREAD_LEVELS = ("SINGLE", "FUNNELED", "SERIALIZED", "MULTIPLE")
 
 
-def mpi_facts() -> dict[str, str]:
-    """Call it after `join`. With no library, raises ImportError or RuntimeError with what was tried."""
-    from mpi4py import MPI
+def library() -> str:
+    return " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
 
+
+def mpi_facts() -> dict[str, str]:
+    """Call it after `join`."""
     files = (mapped.path for mapped in psutil.Process().memory_maps())
     return {
         "MPI library": library(),

@@ -9,13 +9,11 @@ from collections import Counter
 from collections.abc import Callable
 from functools import cache, wraps
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from hpcreader.comm.group import world_ranks
+from mpi4py import MPI
+
 from hpcreader.comm.patching import replace_attribute
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
 
 BLOCKING = re.compile(
     r"(neighbor_)?(all)?(gather|scatter|toall|reduce)(_scatter)?(_block|[vw])?|(ex)?scan|barrier|bcast"
@@ -29,7 +27,7 @@ PICKLING_REDUCTIONS = ("reduce", "allreduce", "scan", "exscan")
 collective_calls: Counter[int] = Counter()
 
 
-def is_blocking_call(frame: FrameType, comm: "MPI.Intracomm | None") -> bool:
+def is_blocking_call(frame: FrameType, comm: MPI.Intracomm | None) -> bool:
     """Whether this frame, at the top of a stack, is that of a blocking call: on `comm`, if one is given."""
     is_ours = frame.f_globals is globals() and frame.f_code.co_name == "blocking_call"
     return is_ours and (comm is None or frame.f_locals.get("target") == comm)
@@ -37,8 +35,6 @@ def is_blocking_call(frame: FrameType, comm: "MPI.Intracomm | None") -> bool:
 
 @cache
 def make_visible() -> None:
-    from mpi4py import MPI
-
     for owner in (MPI.Comm, MPI.Intracomm, MPI.Topocomm, MPI.Request, MPI.Message):
         for name in filter(BLOCKING.fullmatch, list(vars(owner))):
             method = vars(owner)[name]
@@ -53,13 +49,11 @@ def meet_before_first_reductions() -> None:
     mpi4py holds the GIL in that reduction until all ranks have joined it, so a rank that came early would not serve
     the samples that the others need to get there.
     """
-    from mpi4py import MPI
-
     has_met = MPI.Comm.Create_keyval(nopython=True)
 
     def after_meeting(method: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(method)
-        def reduction(comm: "MPI.Intracomm", /, *args: Any, **options: Any) -> Any:
+        def reduction(comm: MPI.Intracomm, /, *args: Any, **options: Any) -> Any:
             if not comm.Get_attr(has_met):
                 comm.Set_attr(has_met, 1)
                 if comm.is_intra and MPI.UNDEFINED not in world_ranks(comm):  # spawned processes would not join in
@@ -71,6 +65,14 @@ def meet_before_first_reductions() -> None:
     for owner in (MPI.Comm, MPI.Intracomm):
         for name in vars(owner).keys() & PICKLING_REDUCTIONS:
             replace_attribute(owner, name, after_meeting(vars(owner)[name]))
+
+
+def world_ranks(comm: MPI.Intracomm) -> tuple[int, ...]:
+    group, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()
+    ranks = tuple(group.Translate_ranks(None, world))
+    group.Free()
+    world.Free()
+    return ranks
 
 
 def _visible(method: Callable[..., Any]) -> Callable[..., Any]:
