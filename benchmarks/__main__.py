@@ -12,6 +12,7 @@ SUITES = [
     "arrays",
     "sources",
     "hosts",
+    "transports",
     "preload",
     "lists",
     "images",
