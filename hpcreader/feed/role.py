@@ -1,12 +1,13 @@
 """What a training loop iterates over."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, Self
 
 from hpcreader.comm.launch import NO_WORKERS
 from hpcreader.core.errors import ClusterError, ConfigError
+from hpcreader.feed import accelerate_hooks
 from hpcreader.feed.advice import Advisor
 from hpcreader.feed.batch import Batch, BatchInfo, Fetched
 from hpcreader.feed.cursor import Cursor
@@ -153,6 +154,11 @@ class Role:
         return self._delivered[epoch].digest
 
     def __iter__(self) -> Iterator[Any]:
+        if accelerate_hooks.in_use():
+            return accelerate_hooks.announced(self._pass(), lambda: self._cursor.place[1] == 0, self._steps.ranks)
+        return self._pass()
+
+    def _pass(self) -> Generator[Any, None, None]:
         self.data.check_usable()
         cursor = self._cursor
         this = cursor.begin()
