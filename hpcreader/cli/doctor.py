@@ -1,11 +1,12 @@
 """hpcreader doctor: what a job would find here. Run it alone, and under the launcher with the job's own options."""
 
 import argparse
+import logging
 import os
 import shutil
 import socket
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
@@ -14,10 +15,14 @@ from hpcreader.comm import Cluster, join, launchers
 from hpcreader.comm.launch import started_by_torch
 from hpcreader.comm.resources import cpu_share, free_memory
 from hpcreader.core.errors import ClusterError, ReaderError
-from hpcreader.core.log import size_text
+from hpcreader.core.log import counted, log, size_text
 
 PACKAGES = ("hpcreader", "torch", "mpi4py", "numpy", "h5py")
 EXTRAS = {"video": "av", "filters": "hdf5plugin"}
+PATHS = {
+    "gpu": "the GPU reads the store in place and runs the transforms",
+    "pinned copy": "the CPUs make each batch, which crosses in a pinned copy",
+}
 
 Line = tuple[str, str]
 
@@ -114,6 +119,9 @@ def _job(cluster: Cluster) -> Iterator[Line]:
         yield "warning", f"{len(gpus)} ranks share {len(set(gpus))} GPUs, and NCCL needs one for each"
     if fault:
         raise fault
+    if gpu:
+        for path, count in Counter(cluster.collect(_gpu_path())).items():
+            yield "GPU path", f"{PATHS[path]}, on {counted(count, 'rank')}"
 
 
 def _by_node(places: list[Place], cluster: Cluster) -> list[list[Place]]:
@@ -129,15 +137,33 @@ def _device(cluster: Cluster) -> tuple[str | None, str, ReaderError | None]:
         cluster.agree(_import_torch)
         import torch
 
-        from hpcreader.feed.device import choose_device
+        from hpcreader.feed.device import choose_device, identity
 
         device = choose_device("auto", cluster)
     except ReaderError as error:
         return None, "none", error
     if device.type == "cpu":
         return None, "cpu", None
-    properties = torch.cuda.get_device_properties(device)
-    return str(properties.uuid), f"{device} ({properties.name})", None
+    name = torch.get_device_module(device).get_device_properties(device).name
+    return identity(device.type, device.index), f"{device} ({name})", None
+
+
+def _gpu_path() -> str:
+    """Run a tiny job, which makes the same trial as any other, and warns of the cause if that fails. Collective."""
+    import torch
+
+    from hpcreader.job.cache import cache
+
+    images = torch.utils.data.TensorDataset(torch.arange(16 * 3 * 8 * 8).reshape(16, 3, 8, 8).to(torch.uint8))
+    steps = [{"horizontal_flip": {"p": 0.5}}, {"normalize": {"means": [0.5] * 3, "stddevs": [0.25] * 3}}]
+    level = log.level
+    log.setLevel(max(level, logging.WARNING))
+    try:
+        with cache(images, mini_batch_size=2**16, last_batch="short", copies="node", transforms=steps) as role:
+            next(iter(role))
+            return role.stats()["path"]
+    finally:
+        log.setLevel(level)
 
 
 def _import_torch() -> None:

@@ -247,6 +247,6 @@ class Config(Section):
     @field_validator("device")
     @classmethod
     def _known_device(cls, device: str) -> str:
-        if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
-            raise ValueError("should be auto, cpu, cuda or cuda:N")
+        if not re.fullmatch(r"auto|cpu|(cuda|xpu)(:[0-9]+)?", device):
+            raise ValueError("should be auto, cpu, cuda or cuda:N, or for an Intel GPU xpu or xpu:N")
         return device

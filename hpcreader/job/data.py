@@ -72,7 +72,7 @@ class Data:
         return self._roles[role]
 
     def init_torch_distributed(self, backend: str | None = None, **options: Any) -> None:
-        """Start torch.distributed's default group on these ranks: NCCL on GPUs, else Gloo. It is collective."""
+        """Start torch.distributed's default group on these ranks: NCCL, XCCL or Gloo, as suits `device`. Collective."""
         self.check_usable()
         init_process_group(self.cluster, self.device, backend, options)
 

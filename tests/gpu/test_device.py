@@ -11,6 +11,7 @@ from launching import launch, on_ranks
 import hpcreader
 from hpcreader.comm import Cluster
 from hpcreader.feed.device import View, choose_device, share_out
+from hpcreader.feed.distributed import init_process_group
 
 BINDINGS = {
     "none": (["abcd"] * 4, "abcd"),
@@ -69,6 +70,21 @@ def test_a_gpu_that_is_not_there(fake_cuda, setting, gpus):
     fake_cuda.gpus = gpus
     with pytest.raises(hpcreader.ConfigError, match=f"sees {len(gpus)} GPUs: check CUDA_VISIBLE_DEVICES"):
         choose_device(setting, Cluster())
+
+
+def test_an_intel_gpu_is_found_and_gets_its_own_backend(fake_cuda, monkeypatch):
+    """The stand-in's calls are moved to torch.xpu, which has the same ones."""
+    for name in ("is_available", "device_count", "is_initialized", "current_device", "set_device"):
+        monkeypatch.setattr(torch.xpu, name, getattr(torch.cuda, name))
+    monkeypatch.setattr(torch.xpu, "get_device_properties", torch.cuda.get_device_properties)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(pytest.importorskip("torch.accelerator"), "current_accelerator", lambda: torch.device("xpu"))
+    monkeypatch.setattr(torch.distributed, "init_process_group", lambda backend, **_: backends.append(backend))
+    monkeypatch.setenv("PALS_LOCAL_RANKID", "5")
+    fake_cuda.gpus, backends = "abcdef", []
+    device = choose_device("auto", Cluster(), whole_job=False)
+    init_process_group(Cluster(), device, None, {})
+    assert (str(device), fake_cuda.current, backends) == ("xpu:5", 5, ["xccl"])
 
 
 def choose_with_fakes(config):

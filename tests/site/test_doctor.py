@@ -25,6 +25,7 @@ def test_alone_with_a_gpu(monkeypatch, capsys):
     assert (value(output, "ranks"), value(output, "nodes")) == ("1", "1")
     assert f"torch {torch.__version__.partition('+')[0]}" in value(output, "packages")
     assert "devices by rank: cuda:0 (GPU a)" in output
+    assert value(output, "GPU path") == "the CPUs make each batch, which crosses in a pinned copy, on 1 rank"
     assert re.search(r"memory: [\d.]+ [MGT]iB free", output)
 
 
