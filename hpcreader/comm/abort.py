@@ -3,6 +3,7 @@
 import faulthandler
 import os
 import sys
+import threading
 import time
 import traceback
 from collections.abc import Iterator
@@ -15,8 +16,10 @@ from hpcreader.core.errors import ReaderError
 from hpcreader.core.log import log
 
 FIRST_RANKS_TURN = 5.0  # seconds for rank 0 to print an error that all have, and end the job
+TIME_TO_PRINT = 3.0  # seconds
 
 _rank_without_mpi: int | None = None
+_reporter: int | None = None  # the thread that is printing an uncaught exception, and will end the job itself
 
 
 def note_rank_without_mpi(rank: int) -> None:
@@ -50,6 +53,8 @@ def aborts_at_exit() -> bool:
 def end_job() -> NoReturn:
     try:
         faulthandler.dump_traceback_later(5, exit=True, file=2)  # a flush, or Abort itself, can hang
+        if _reporter not in (None, threading.get_ident()):
+            time.sleep(TIME_TO_PRINT)  # torch's hook holds back all that any thread prints meanwhile
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError):
                 stream.flush()
@@ -83,6 +88,7 @@ def end_job_on_uncaught_exception() -> None:
     usual_hook, process, rank, stderr = sys.excepthook, os.getpid(), world_rank(), sys.stderr
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        global _reporter
         if os.getpid() != process:
             return usual_hook(kind, error, trace)
         try:
@@ -92,6 +98,7 @@ def end_job_on_uncaught_exception() -> None:
                 time.sleep(FIRST_RANKS_TURN if error.agreed_rank else 0)
                 log.error("%s", error)
             else:
+                _reporter = threading.get_ident()
                 usual_hook(kind, error, trace)
                 log.error("rank %d failed with %s: ending the job", rank, kind.__name__)
         finally:
