@@ -6,7 +6,7 @@ from typing import Any
 import lightning
 import recipe
 import torch
-from lightning.pytorch.plugins.environments import MPIEnvironment
+from lightning.pytorch.plugins.environments import MPIEnvironment, TorchElasticEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 from preemption import Preemption
 
@@ -61,7 +61,8 @@ class SaveAndStop(lightning.Callback):
 def make_trainer(data: hpcreader.Data, **options: Any) -> lightning.Trainer:
     """On the ranks that the launcher started, each with the device that the reader feeds."""
     data.init_torch_distributed()
-    strategy = DDPStrategy(parallel_devices=[data.device] * data.world_size, cluster_environment=MPIEnvironment())
+    launcher = TorchElasticEnvironment() if TorchElasticEnvironment.detect() else MPIEnvironment()
+    strategy = DDPStrategy(parallel_devices=[data.device] * data.world_size, cluster_environment=launcher)
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "num_sanity_val_steps": 0}
     return lightning.Trainer(accelerator=data.device.type, strategy=strategy, **quiet | options)
 
