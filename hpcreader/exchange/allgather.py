@@ -1,6 +1,7 @@
 """The `allgather` exchange: nodes all-gather each fetch, in lock step. It works at any MPI thread level."""
 
 import itertools
+import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -16,7 +17,7 @@ from hpcreader.exchange.direct import FETCH_TAGS, Direct
 from hpcreader.exchange.progress_loop import Transfer
 from hpcreader.exchange.supply import Supply
 from hpcreader.kernels.buffer import Part
-from hpcreader.watchdog.departure import longest_wait
+from hpcreader.watchdog.departure import all_others_wait, longest_wait
 from hpcreader.watchdog.watchdog import Watchdog
 
 CLOSING = -1
@@ -50,24 +51,27 @@ class Allgather(Direct):
         self._answerers = {
             node: int(members[0]) for node, members in rows_by_node(cluster.node_of[self._ranks]).items()
         }
-        self._begun = {0, CLOSING}
+        self._asked: set[int] = set()
         self._broken: ClusterError | None = None
         self._warned = False
 
     def request(self, request: Request) -> Future[list[Part]]:
         if not request.together:
             return super().request(request)
-        return self._loop.submit(self._all_gather(next(self._lane_tags), request))
+        # A role's first fetch is never one that is asked for ahead, so the script stands still until it has come.
+        blocks = request.supply not in self._asked and threading.current_thread() is threading.main_thread()
+        self._asked.add(request.supply)
+        return self._loop.submit(self._all_gather(next(self._lane_tags), request, blocks))
 
     def finish(self) -> None:
         self._loop.submit(self._meet(next(self._lane_tags), CLOSING, 0, 0, np.empty(0, np.int64))).result()
         super().finish()
 
-    def _all_gather(self, tag: int, request: Request) -> Transfer[list[Part]]:
+    def _all_gather(self, tag: int, request: Request, blocks: bool) -> Transfer[list[Part]]:
         number, epoch, start, wanted_of, buffer, _ = request
         supply, replies, comm = self.supplies[number], self._replies[number], self._lane
         wanted = np.concatenate([np.empty(0, np.int64), *(items for items, _ in wanted_of.values())])
-        wants = yield from self._timed(supply, self._meet(tag, number, epoch, start, wanted))
+        wants = yield from self._timed(supply, self._meet(tag, number, epoch, start, wanted, blocks))
         asked, asked_by = np.concatenate(wants), np.repeat(np.arange(comm.size), list(map(len, wants)))
         asked_of = supply.owners(asked)
         awaited = {node: replies.awaited(rows, buffer) for node, (_, rows) in wanted_of.items()}
@@ -91,18 +95,23 @@ class Allgather(Direct):
             for node, each in awaited.items()
         ]
 
-    def _meet(self, tag: int, supply: int, epoch: int, start: int, wanted: np.ndarray) -> Transfer[list[np.ndarray]]:
+    def _meet(
+        self, tag: int, supply: int, epoch: int, start: int, wanted: np.ndarray, blocks: bool = False
+    ) -> Transfer[list[np.ndarray]]:
         """The ids that each member of the lane wants, once all are known to be at the same fetch."""
         if self._broken:
             raise self._broken
-        first_use = supply not in self._begun and self._rank == 0
-        self._begun.add(supply)
+        first_use = blocks and supply > 0 and self._rank == 0
         mine, began = np.concatenate([[supply, epoch, start], wanted]), time.monotonic()
         gathering = AllGathering(self._lane, tag, self._messages.empty, {})
         gathering.send(mine)
 
         while not gathering.done():
             if self._broken:  # by an earlier fetch, so this one may never be met
+                raise self._broken
+            if blocks and all_others_wait(self._heartbeat, time.monotonic() - began):
+                waiting = f"rank {self._rank} {self._doing(mine)} without the others, which wait in a collective call"
+                self._broken = ClusterError(f"{waiting}: {LOCK_STEP}")
                 raise self._broken
             if time.monotonic() - began > self._timeout:
                 self._overdue(mine, alone=first_use and not gathering.heard_any())

@@ -60,6 +60,13 @@ def standings(heartbeat: Heartbeat) -> dict[int, Standing]:
     return {rank: Standing._make(news) for rank, news in heartbeat.news().items()}
 
 
+def all_others_wait(heartbeat: Heartbeat, blocked_for: float) -> bool:
+    """Whether every other rank has waited beyond the grace, by news from after this one came to be blocked."""
+    if heartbeat.some_out_of_sight or blocked_for <= GRACE + heartbeat.delay:
+        return False
+    return all(other.doing == Doing.WAIT and other.still_for > GRACE for other in standings(heartbeat).values())
+
+
 def longest_wait(heartbeat: Heartbeat) -> float | None:
     """Return the most seconds that another rank has now been waiting in one call, or None if no rank is in sight."""
     return max((other.still_for * (other.doing == Doing.WAIT) for other in standings(heartbeat).values()), default=None)

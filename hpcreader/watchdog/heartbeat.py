@@ -16,7 +16,7 @@ class Heartbeat:
     the table also goes 2, 4, 8, ... nodes ahead, and so reaches all of them in a few beats.
     """
 
-    def __init__(self, cluster: Cluster, timeout: float) -> None:
+    def __init__(self, cluster: Cluster, timeout: float, tick: float = 0) -> None:
         self._timeout, self._rank, self._silent_for = timeout, cluster.rank, 0.0
         self._table = cluster.node_array((cluster.size, TOLD.start + NEWS), np.float64)
         self._far = cluster.node_of != cluster.node
@@ -27,6 +27,8 @@ class Heartbeat:
         self.beats = self._channel is not None
         #: Whether any ranks are beyond the reach of news, which takes THREAD_MULTIPLE to cross between nodes.
         self.some_out_of_sight = cluster.nodes > 1 and not between_nodes
+        #: The most seconds that news takes to go round, with a beat each `tick`.
+        self.delay = 2 * tick * cluster.nodes
         self._in_sight = (~self._far | between_nodes) & (np.arange(cluster.size) != cluster.rank)
 
         strides = [2**power for power in range((cluster.nodes - 1).bit_length())]

@@ -29,7 +29,7 @@ class Watchdog:
         self._rank, self.timeout = cluster.rank, timeout
         self._tick, self._warn_after = min(TICK, timeout / 10), min(WARN_AFTER, timeout / 3)
         self._quiet_for = 0.0  # many threads get stuck at once, and one warning will do
-        self.heartbeat, neighbour = Heartbeat(cluster, timeout), Neighbour(cluster, timeout)
+        self.heartbeat, neighbour = Heartbeat(cluster, timeout, self._tick), Neighbour(cluster, timeout)
         unseen = cluster.size > 1 and not (self.heartbeat.beats and cluster.peers.can_kill) and not neighbour.sees_me
         self.running = cluster.agree(lambda: StageBoard(self._rank, self._tick, self._warn_after, timeout, unseen))
         self.checks: list[Check] = [self._stuck, neighbour, self.heartbeat]

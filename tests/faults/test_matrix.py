@@ -78,7 +78,7 @@ CASES = [
     Case("SIGSTOP", "preload", "direct", "rank 1 has been silent", stalls=True, runner=True),
     Case("SIGSTOP", "epoch", "allgather", "rank 1 has been stopped by a signal", stalls=True, level="serialized"),
     Case("validates alone", "epoch", "allgather", f'is fetching "validate".*{USE_DIRECT}', collective=None),
-    Case("validates first", "epoch", "allgather", f"which wait in a collective call: .*{USE_DIRECT}", stalls=True),
+    Case("validates first", "epoch", "allgather", f"which wait in a collective call: .*{USE_DIRECT}"),
     Case("validates first", "epoch", "allgather", f"has begun that role: .*{USE_DIRECT}", stalls=True, level="single"),
     Case("breaks alone", "epoch", "allgather", f"rank 1 is closing.*{USE_DIRECT}", collective=None, runner=True),
 ]

@@ -26,7 +26,7 @@ folder, config = Path(case["folder"]), case["config"]
 if case["transport"] == "mpi":
     from mpi4py import MPI
 
-    rank, barrier = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.Barrier
+    rank, barrier = MPI.COMM_WORLD.rank, lambda: MPI.COMM_WORLD.Barrier()  # as the reader will have wrapped it
 else:
     torch.distributed.init_process_group("gloo")
     rank, barrier = torch.distributed.get_rank(), torch.distributed.barrier

@@ -14,6 +14,8 @@ import torch
 from torch import distributed
 
 import hpcreader
+from hpcreader.watchdog.collectives import CollectiveClock
+from hpcreader.watchdog.passes import UNKNOWN
 
 ALL = list(range(103))
 
@@ -29,6 +31,11 @@ def beside_the_scripts_group(config):
         assert not distributed.is_initialized()
         data.init_torch_distributed()
         distributed.all_reduce(count := torch.ones(1))
+        clock = CollectiveClock(data.cluster)
+        distributed.barrier()
+        assert clock() == 1
+        (distributed.recv if data.rank else distributed.send)(torch.ones(1), 1 - data.rank)
+        assert clock() == UNKNOWN  # torch counts these too, and other ranks would have made none
         return before, epoch_of(data), count.item(), (data.world_size, data.local_rank == data.rank)
 
 
