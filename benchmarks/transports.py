@@ -29,6 +29,7 @@ def epoch_rates(workload: Workload, path: Path) -> dict[str, list[float]]:
     from torch import distributed
 
     world = MPI.COMM_WORLD
+    world.allreduce(0)  # the first holds the GIL, which only a reader on MPI guards against
     os.environ["GROUP_RANK"] = str(world.rank)  # the hosts share one name
     distributed.init_process_group("gloo", f"file://{path}.store", rank=world.rank, world_size=world.size)
     with h5py.File(path) as file:
