@@ -43,7 +43,7 @@ class CollectiveClock:
             if group is None or group.size() not in (self._cluster.size, self._cluster.job_size):
                 return 0
             self._group = weakref.ref(group)
-        if group is None or group is not self._group() or group in _uneven_groups:
+        if group is not self._group() or group is None or group in _uneven_groups:
             return None
         try:
             return group._get_sequence_number_for_group()
