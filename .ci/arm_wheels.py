@@ -1,5 +1,6 @@
 """Fail unless every required package has a wheel for aarch64, as Grace and Graviton nodes need. Nothing is fetched."""
 
+import re
 import subprocess
 import sys
 import tomllib
@@ -13,13 +14,13 @@ PLATFORMS = ["manylinux2014_aarch64", *(f"manylinux_2_{minor}_aarch64" for minor
 
 
 def fault(requirement: Requirement) -> str | None:
-    """pip asks the index that it is configured for."""
-    command = [sys.executable, "-m", "pip", "index", "versions", requirement.name, "--only-binary=:all:"]
+    """pip asks the index that it is configured for. Its summary counts source archives too, so read its log."""
+    command = [sys.executable, "-m", "pip", "index", "versions", "-vv", requirement.name]
     answer = subprocess.run([*command, *(f"--platform={each}" for each in PLATFORMS)], capture_output=True, text=True)
-    versions = answer.stdout.partition("Available versions: ")[2].partition("\n")[0].split(", ")
-    if answer.returncode == 0 and any(requirement.specifier.filter(versions)):
+    versions = re.findall(r"Found link \S+\.whl\b.*, version: (\S+)", answer.stdout)
+    if any(requirement.specifier.filter(versions)):
         return None
-    return f"{requirement} has no wheel for aarch64: {(answer.stderr.strip() or answer.stdout).splitlines()[-1]}"
+    return f"{requirement} has no wheel for aarch64" + f"\n{answer.stderr}" * bool(answer.returncode)
 
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
