@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import made
@@ -37,6 +37,7 @@ class Case:
     reads_again: bool = False
     spills: bool = False
     hidden: bool = False  # from the launcher, as under srun without --kill-on-bad-exit
+    transport: str = "mpi"
 
 
 def stall(stage, where, stack):
@@ -77,10 +78,18 @@ CASES = [
     Case("SIGSTOP", "preload", "direct", "rank 1 has been silent", stalls=True, runner=True),
     Case("SIGSTOP", "epoch", "allgather", "rank 1 has been stopped by a signal", stalls=True, level="serialized"),
     Case("validates alone", "epoch", "allgather", f'is fetching "validate".*{USE_DIRECT}', collective=None),
-    Case("validates first", "epoch", "allgather", f"which wait in a collective call: .*{USE_DIRECT}", stalls=True),
+    Case("validates first", "epoch", "allgather", f"which wait in a collective call: .*{USE_DIRECT}"),
     Case("validates first", "epoch", "allgather", f"has begun that role: .*{USE_DIRECT}", stalls=True, level="single"),
     Case("breaks alone", "epoch", "allgather", f"rank 1 is closing.*{USE_DIRECT}", collective=None, runner=True),
 ]
+ON_TORCH = [
+    replace(case, transport="torch", runner=False) for case in CASES if case.level == "multiple" and not case.hidden
+]
+#: With no process group at work, only the reader tells the other node.
+CASES += [
+    Case("SIGKILL", "epoch", "direct", "rank 0 has lost rank 1, which has died", collective=None, transport="torch")
+]
+CASES += ON_TORCH if os.environ.get("HPCREADER_ALL_ON_TORCH") else []
 
 
 def survivors(mark):
@@ -92,7 +101,9 @@ def survivors(mark):
     return found
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: f"{case.fault}-{case.when}-{case.exchange or 'one node'}")
+@pytest.mark.parametrize(
+    "case", CASES, ids=lambda case: f"{case.fault}-{case.when}-{case.exchange or 'one node'}-{case.transport}"
+)
 def test_a_fault_ends_the_job(case, tmp_path):
     folder = tmp_path
     reader = made.images(folder) if case.fault == "image hangs" else made.hdf5_rows(folder, (40, 40))
@@ -100,7 +111,8 @@ def test_a_fault_ends_the_job(case, tmp_path):
     store = {"exchange": case.exchange or "auto"}
     store |= {"max_mem": 0} if case.reads_again or case.spills else {}
     store |= {"spill_dir": str(spill)} if case.spills else {}
-    readers = [reader | {"max_bad_samples": 1000}, reader | {"role": "validate"}]  # which forgives none of these
+    forgiving = reader | {"max_bad_samples": 1000}  # but none of these faults
+    readers = [forgiving, reader | {"role": "validate", "shares_samples": True}]
     config = made.config(*readers, data_store=store, stall_timeout=TIMEOUT if case.stalls else 600, threads=1)
     script = [
         Path(__file__).with_name("trouble.py"),
@@ -112,6 +124,7 @@ def test_a_fault_ends_the_job(case, tmp_path):
         nodes=2 if case.exchange else 1,
         env={"HPCREADER_TEST_MARK": str(folder), "MPI4PY_RC_THREAD_LEVEL": case.level, "GLOO_SOCKET_IFNAME": "lo"},
         timeout=90,
+        transport=case.transport,
     )
     assert outcome.status != 0
     assert re.search(case.says, outcome.err + outcome.out), outcome.err + outcome.out
