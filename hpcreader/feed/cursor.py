@@ -91,9 +91,10 @@ class Cursor:
     def advance(self, stop: int) -> None:
         this = self.current
         assert this
-        this.stop, self.counted = stop, self._after(this, stop)
+        this.stop, self.counted = stop, (this.epoch, stop)
         self._tentative, self._looks = None, 0
         if stop >= this.note_at:  # at ever longer intervals, so that a step pays nothing
+            self.counted = self._after(this, stop)
             this.note_at = min(2 * stop - this.noted.start, this.end)
             self._passes[-1] = this.noted._replace(complete=stop >= this.end, reached=self.clock())
 

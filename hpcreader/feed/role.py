@@ -5,6 +5,9 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, Protocol, Self
 
+import numpy as np
+import torch
+
 from hpcreader.comm.launch import NO_WORKERS
 from hpcreader.core.errors import ClusterError, ConfigError
 from hpcreader.feed import accelerate_hooks
@@ -15,7 +18,7 @@ from hpcreader.feed.delivery import cut
 from hpcreader.feed.looking import describe, one_sample
 from hpcreader.feed.prefetch import Prefetcher
 from hpcreader.feed.state import read_state
-from hpcreader.order import Planner
+from hpcreader.order import Fetch, Planner
 
 
 class Owner(Protocol):
@@ -24,6 +27,8 @@ class Owner(Protocol):
     def close(self) -> None: ...
 
     def __exit__(self, kind: Any, error: Any, trace: Any, /) -> None: ...
+
+    def is_usable(self) -> bool: ...
 
     def check_usable(self) -> None: ...
 
@@ -163,7 +168,7 @@ class Role:
 
     def _pass(self) -> Generator[Any, None, None]:
         self.data.check_usable()
-        cursor = self._cursor
+        cursor, usable = self._cursor, self.data.is_usable
         this = cursor.begin()
         epoch, start, end, delivered = this.epoch, this.stop, this.end, Delivered(this.stop, this.stop)
         self._advisor.begin_pass()
@@ -175,11 +180,7 @@ class Role:
                 is_first, origin = delivered.start == start, start
                 fetch, columns = self._prefetcher.take(epoch, start, delivered.start)
                 self._advisor.consider()
-                fetched = Fetched.of(fetch.ids, fetch.valid, self._mixture, columns)
-                for first, last, start, number, global_size, digest in fetch.steps:
-                    if start <= origin:  # the first step, which came by itself
-                        continue
-                    batch = self._batch(fetched, columns, first, last, epoch, number, global_size)
+                for batch, (first, last, start, _, _, digest) in self._batches_of(fetch, columns, origin):
                     delivered.stop, delivered.digest = start, delivered.digest + digest
                     self._batches, self._samples = self._batches + 1, self._samples + last - first
                     if is_first:
@@ -193,7 +194,8 @@ class Role:
                     else:
                         cursor.advance(start)
                         yield batch
-                        self._go_on(cursor.current is this, start < end)
+                        if cursor.current is not this or not usable():
+                            self._go_on(cursor.current is this, start < end)
                 columns = batch = None  # type: ignore[assignment]  # their memory can serve the next fetch
         finally:
             cursor.leave(this)
@@ -218,17 +220,34 @@ class Role:
     def __reduce__(self) -> NoReturn:
         raise ClusterError(f"a role cannot be pickled or copied: save its state_dict(). {NO_WORKERS}")
 
-    def _batch(self, fetched: Fetched, columns: Any, first: int, last: int, epoch: int, step: int, size: int) -> Any:
-        batch = Batch(cut(columns, first, last))
-        batch.epoch, batch.step, batch.global_size, batch._samples = epoch, step, size, (fetched, first, last)
-        return self.structure(batch) if self.structure else batch
+    def _batches_of(self, fetch: Fetch, columns: dict[str, Any], start: int = 0) -> Iterator[tuple[Any, list[int]]]:
+        """With their steps, from that position on. This loop is most of what a small batch costs."""
+        fetched, structure, epoch = (
+            Fetched.of(fetch.ids, fetch.valid, self._mixture, columns),
+            self.structure,
+            fetch.epoch,
+        )
+        arrays, from_numpy = list(columns.items()), torch.from_numpy
+        all_arrays = all(isinstance(column, np.ndarray) for column in columns.values())
+        for step in fetch.steps:
+            first, last, stop, number, global_size, _ = step
+            if stop > start:
+                batch = Batch() if all_arrays else Batch(cut(columns, first, last))
+                for name, array in arrays if all_arrays else ():
+                    batch[name] = from_numpy(array[first:last])
+                batch.epoch, batch.step, batch.global_size, batch._samples = (
+                    epoch,
+                    number,
+                    global_size,
+                    (fetched, first, last),
+                )
+                yield structure(batch) if structure else batch, step
 
     def _all_of(self, planner: Planner, epoch: int) -> Iterator[Any]:
         self.data.check_usable()
         for fetch, columns in self._prefetcher.alone(planner, epoch):
-            fetched = Fetched.of(fetch.ids, fetch.valid, self._mixture, columns)
-            for first, last, _, number, global_size, _ in fetch.steps:
-                yield self._batch(fetched, columns, first, last, epoch, number, global_size)
+            for batch, _ in self._batches_of(fetch, columns):
+                yield batch
                 self.data.check_usable()
 
     def _go_on(self, current: bool, more: bool) -> None:

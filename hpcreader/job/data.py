@@ -103,6 +103,9 @@ class Data:
     def __reduce__(self) -> NoReturn:
         raise ClusterError(f"a reader cannot be pickled or copied. {NO_WORKERS}")
 
+    def is_usable(self) -> bool:
+        return not self._shutdown.begun and os.getpid() == self._process
+
     def check_usable(self) -> None:
         if os.getpid() != self._process:
             raise ClusterError(NO_WORKERS)

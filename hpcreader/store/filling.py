@@ -15,6 +15,7 @@ from hpcreader.core.columns import Views
 from hpcreader.core.errors import UnsuitableSample
 from hpcreader.core.fields import Fields, WiderFields
 from hpcreader.core.meter import Meter
+from hpcreader.formats import ArraySource
 from hpcreader.kernels.plan import ColumnPlan
 from hpcreader.store.arena import Arenas
 from hpcreader.store.budget import MemoryBudget
@@ -27,6 +28,7 @@ from hpcreader.store.table import Table
 EXTENT_BYTES = 32 * 2**20  # several Lustre stripes, and little enough to share out evenly
 SMALL_CHUNK = 64 * 2**20  # bytes; a few more of these on one node than on another do no harm
 EXTENTS_A_RANK = 8  # at least, where sizes vary, so that runs of large records are shared out
+TINY_RECORD = 32  # bytes
 LONGEST_EXTENT = 2048
 MOST_ROWS = 2**20  # of an extent of tokens, whose ids are larger than their values
 READ_GROWTH = 8  # from one read of ragged rows to the next
@@ -97,18 +99,28 @@ class TableFiller(Filler):
         super().settle()
 
     def _load(self, extent: range) -> int:
-        store = self.store
+        store, source = self.store, self.store.source
+        assert isinstance(source, ArraySource)
 
         def read(slots: range, out: dict) -> None:
-            self.files.read_arrays(store.source, self.selection.record_ids(slots), out, self.meter)  # type: ignore[arg-type]
+            if not (run := self._run_of(slots)) or not self.files.read_run(source, run, out, self.meter):
+                self.files.read_arrays(source, self.selection.record_ids(slots), out, self.meter)
 
-        not_held = self.selection.record_ids(self._table.load(extent, read))
+        not_held = self._table.load(extent, read)
         # What is skipped, and every field's type, must be known before the first batch.
         if self.files.max_bad_samples or not store.catalog.exact:
             for span in spans(len(not_held), scratch_rows(store.record_size)):
-                store.read(not_held[span], self.meter)
-        self.files.note(not_held, self.meter)
+                store.read(self.selection.record_ids(not_held[span]), self.meter)
+        self.files.note(self.selection.record_ids(not_held[:1] if self._run_of(not_held) else not_held), self.meter)
         return len(extent)
+
+    def _run_of(self, slots: range) -> range | None:
+        """Their ids, if those follow each other in one file and the records are so small that an id for each costs."""
+        if not slots or self.store.record_size > TINY_RECORD:
+            return None
+        ends = self.selection.record_ids(np.array([slots[0], slots[-1]]))
+        first, last = self.store.catalog.locate(ends)[0]
+        return range(ends[0], ends[1] + 1) if first == last and ends[1] - ends[0] + 1 == len(slots) else None
 
 
 class HeapFiller(Filler):

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import compress, pairwise
 from typing import TypeVar
@@ -141,12 +141,20 @@ class RecordReader:
             while len(rows):
                 most = len(rows) if self.catalog.exact else max(self._at_once, source.rows_at_once)
                 count, began = min(len(rows), most), time.monotonic()
-                self._read_run(source, ids[at : at + count], entry, rows[:count], out, at, meter)
+                self._read_some(source, ids[at : at + count], entry, rows[:count], out, at, meter)
                 quick = max(1, int(count * QUICK / (time.monotonic() - began)))
                 self._at_once = min(quick, 2 * self._at_once, SLOW_SAMPLES_AT_ONCE)
                 at, rows = at + count, rows[count:]
 
-    def _read_run(
+    def read_run(self, source: ArraySource, ids: range, out: dict[str, np.ndarray], meter: Meter) -> bool:
+        """Read records that follow each other in one file. False leaves them, and any damage, to `read_arrays`."""
+        entries, rows = self.catalog.locate(np.array(ids[:1]))
+        read = partial(source.read_runs, self.catalog, entries.item(), rows, {n: each[None] for n, each in out.items()})
+        with suppress(DamagedSample):
+            return self.catalog.exact and self.attempt(meter, "read", [ids[0], ids[-1]], read)
+        return False
+
+    def _read_some(
         self, source: ArraySource, ids: np.ndarray, entry: int, rows: np.ndarray, out: Outputs, at: int, meter: Meter
     ) -> None:
         span = slice(at, at + len(ids))
@@ -173,8 +181,8 @@ class RecordReader:
             if len(ids) == 1 or not isinstance(error, DamagedSample):
                 return self.skip(int(ids[0]), error)
             half = len(ids) // 2  # to find just which samples are damaged
-            self._read_run(source, ids[:half], entry, rows[:half], out, at, meter)
-            self._read_run(source, ids[half:], entry, rows[half:], out, at + half, meter)
+            self._read_some(source, ids[:half], entry, rows[:half], out, at, meter)
+            self._read_some(source, ids[half:], entry, rows[half:], out, at + half, meter)
         else:
             for name, column in out.items():
                 if isinstance(column, list):

@@ -107,10 +107,13 @@ class FileSamples:
         if self._counts or not all(isinstance(array, Contiguous) for array in self._arrays.values()):
             return False
         for converter in self.conversion.converters.values():
-            column, values = out[converter.name], {}
-            for key in converter.inputs:
-                values[key] = self._arrays[key].runs(firsts, column.shape[1])  # type: ignore[attr-defined]
-            converter.put(values, column.reshape(-1, *column.shape[2:]), 0, column.dtype)
+            column, arrays = out[converter.name], {key: self._arrays[key] for key in converter.inputs}
+            length, rows = column.shape[1], column.reshape(-1, *column.shape[2:])
+            if converter.as_stored and column.dtype == (array := arrays[converter.inputs[0]]).dtype:
+                array.runs(firsts, length, rows)  # type: ignore[attr-defined]
+            else:
+                values = {key: array.runs(firsts, length) for key, array in arrays.items()}  # type: ignore[attr-defined]
+                converter.put(values, rows, 0, column.dtype)
         return True
 
     def _read_in_place(self, converter: Converter, rows: np.ndarray, out: Outputs) -> bool:

@@ -118,11 +118,11 @@ class Contiguous(StoredArray):
         else:
             self._source.gather(rows * self.row_bytes + self._offset, out)
 
-    def runs(self, firsts: np.ndarray, length: int) -> np.ndarray:
+    def runs(self, firsts: np.ndarray, length: int, out: np.ndarray | None = None) -> np.ndarray:
         """Return so many rows from each of these, end to end."""
-        out = np.empty((len(firsts), length, *self.shape[1:]), self.dtype)
-        self._source.gather(firsts * self.row_bytes + self._offset, out)
-        return out.reshape(-1, *self.shape[1:])
+        out = np.empty((len(firsts) * length, *self.shape[1:]), self.dtype) if out is None else out
+        self._source.gather(firsts * self.row_bytes + self._offset, out.reshape(len(firsts), -1))
+        return out
 
     def read_cells(self, cells: Cells, out: np.ndarray) -> None:
         if self._source.prefers_whole_rows and not is_whole(cells[1:], self.shape[1:]):
