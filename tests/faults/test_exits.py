@@ -59,7 +59,11 @@ def problem_with(case, folder):
         right = outcome.status != 0 and prompt and re.search(case.says, outcome.err)
     else:
         finished = len(list(folder.glob("finished*"))) == case.ranks - len(case.leavers)
-        right = finished and "the job" not in outcome.err and (outcome.status != 0) == (case.exit == "exit 3")
+        right = (
+            finished
+            and "ending the job" not in outcome.err.lower()
+            and (outcome.status != 0) == (case.exit == "exit 3")
+        )
     return None if right else f"{case}: status {outcome.status}\n{outcome.err}"
 
 
