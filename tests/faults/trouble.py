@@ -156,8 +156,8 @@ barrier()
 if is_victim and case["when"] == "start":
     strike()
 if is_victim and case["when"] == "preload":
-    usual_read = Hdf5Source.read
-    Hdf5Source.read = lambda *arguments: (strike(), usual_read(*arguments))
+    usual_read = Hdf5Source.read_runs
+    Hdf5Source.read_runs = lambda *arguments: (strike(), usual_read(*arguments))[1]
 data = hpcreader.open(config)
 try:
     with data if case["within"] else nullcontext():

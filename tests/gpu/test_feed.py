@@ -189,7 +189,7 @@ def test_a_few_pinned_buffers_of_a_power_of_two_serve_all_steps(fake_cuda, tmp_p
     monkeypatch.setattr(prefetch, "FETCH_BYTES", 1)
     assert len(read(made.hdf5_rows(tmp_path, (3,), width), "cuda", epochs=8, batch=1)) == 24
     blocks = [len(block) for block in fake_cuda.pinned if len(block) > 8]  # and not a label's
-    assert 1 <= len(blocks) <= 5 and set(blocks) == {pinned}
+    assert 1 <= len(blocks) <= 8 and set(blocks) == {pinned}  # three ahead, and those that threads have yet to drop
 
 
 def test_memory_is_not_reused_under_queued_kernels(real_gpu, tmp_path):
