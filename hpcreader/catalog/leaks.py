@@ -1,5 +1,6 @@
 """Refusing samples that would be both trained on and held out."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -20,7 +21,8 @@ from hpcreader.core.errors import ConfigError
 from hpcreader.core.id_sets import IdRuns
 from hpcreader.core.meter import Meter
 
-HELD_OUT = {"validate", "validation", "valid", "val", "test", "tournament"}
+#: The names of such roles. One that also says "train", as `train_eval` does, means to read the training samples.
+HELD_OUT = re.compile(r"(?i)(?!.*train)(.*[^a-z])?(valid|test|eval|tournament|h[eo]ld.?out|(val|dev)(?![a-z]))")
 MOST_ROWS = 2**22  # of a file of windows that are compared; only tokens have more, and no times to tell them apart by
 END = 2**62  # past any row or frame
 
@@ -71,7 +73,7 @@ def refuse_shared_samples(
     pairs = [
         (train, held)
         for train, held in product(sides, sides)
-        if (train.role == "train" and held.role in HELD_OUT and held.reader is not train.reader)
+        if (train.role == "train" and HELD_OUT.match(held.role) and held.reader is not train.reader)
         and not held.reader.shares_samples
         and _read_one_array(train.reader, held.reader)
     ]

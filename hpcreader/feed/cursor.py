@@ -1,7 +1,10 @@
 """Where a role stands between its epochs, and which of a script's passes count."""
 
+import sys
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from traceback import walk_stack
 
 from hpcreader.order import AnySteps
 from hpcreader.watchdog.passes import UNKNOWN, Pass, Placed
@@ -21,8 +24,8 @@ class CountedPass:
 class Cursor:
     """A pass counts from when its second batch is asked for. Until then it may be only a look, which changes nothing.
 
-    A look cannot be told from the start of a pass, so both get the same batch. From the third look in a row on, each
-    gets the next epoch's, so that a loop of first batches sees new data.
+    A look cannot be told from the start of a pass, so both get the same batch. But a line of the script that keeps
+    looking is a loop of first batches, which must see new data: from its third look on, each gets the next epoch's.
     """
 
     def __init__(self, steps: AnySteps) -> None:
@@ -33,7 +36,7 @@ class Cursor:
         self.clock: Callable[[], int] = lambda: UNKNOWN  # counts the script's collective calls
         self.current: CountedPass | None = None  # the pass that may go on
         self._tentative: tuple[CountedPass, Place] | None = None  # while a pass has had one batch, and is still open
-        self._looks = 0
+        self._looks: Counter[tuple] = Counter()  # since the last batch that counted, by the lines that led to them
         self._resuming = False  # the next pass goes on in mid-epoch
         self._spent: int | None = None  # a loaded epoch of which `last_batch: drop` leaves nothing
         self._placed, self._unvisited = Placed.NOT, 0
@@ -67,9 +70,11 @@ class Cursor:
 
     def begin(self) -> CountedPass:
         epoch, start = self.next_start()
-        if self._looks > 1:
-            epoch, start = epoch + self._looks - 1, 0
-        self._looks, self._begun = self._looks + 1, self._begun + 1
+        lines = tuple((frame.f_code, line) for frame, line in walk_stack(sys._getframe()))
+        self._looks[lines] += 1
+        if self._looks[lines] > 2:
+            epoch, start = epoch + sum(max(0, looks - 2) for looks in self._looks.values()), 0
+        self._begun += 1
         noted = Pass(epoch, start, False, self._placed, self._unvisited, self.clock())
         return CountedPass(epoch, start, self._steps.of(epoch).end, noted)
 
@@ -92,7 +97,8 @@ class Cursor:
         this = self.current
         assert this
         this.stop, self.counted = stop, (this.epoch, stop)
-        self._tentative, self._looks = None, 0
+        self._tentative = None
+        self._looks.clear()
         if stop >= this.note_at:  # at ever longer intervals, so that a step pays nothing
             self.counted = self._after(this, stop)
             this.note_at = min(2 * stop - this.noted.start, this.end)
@@ -102,10 +108,11 @@ class Cursor:
         if self.is_open(this):
             self._tentative = None
         elif self.current is this:
-            self._looks = 0
+            self._looks.clear()
 
     def _after(self, this: CountedPass, stop: int) -> Place:
         return (this.epoch, stop) if stop < this.end else (this.epoch + 1, 0)
 
     def _go_to(self, place: Place, resuming: bool) -> None:
-        self.counted, self._resuming, self.current, self._tentative, self._looks = place, resuming, None, None, 0
+        self.counted, self._resuming, self.current, self._tentative = place, resuming, None, None
+        self._looks.clear()

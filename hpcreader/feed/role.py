@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NoReturn, Protocol, Self
 
 import numpy as np
@@ -125,7 +126,7 @@ class Role:
         """
         planner, epoch = self._prefetcher.planner, self._cursor.next_start()[0]
         steps = self._steps.for_one_rank().of(epoch)
-        return Whole(self._all_of(Planner(planner.order, steps, 0, planner.skipped), epoch), len(steps))
+        return Whole(partial(self._all_of, Planner(planner.order, steps, 0, planner.skipped), epoch), len(steps))
 
     def sample(self, name_or_id: str | int, raw: bool = False) -> Any:
         """One sample's tensors, as the next pass will transform them or else `raw`. It is not collective."""
@@ -269,10 +270,13 @@ class Role:
 
 
 class Whole(Iterator[Any]):
-    """An iterator over batches that knows how many there are."""
+    """Batches that know how many they are. Each loop over them begins anew, as over a loader."""
 
-    def __init__(self, batches: Iterator[Any], count: int) -> None:
-        self._batches, self._count = batches, count
+    def __init__(self, new_pass: Callable[[], Iterator[Any]], count: int) -> None:
+        self._new_pass, self._batches, self._count = new_pass, new_pass(), count
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._new_pass()
 
     def __next__(self) -> Any:
         return next(self._batches)

@@ -80,6 +80,8 @@ HEAD = {"absolute_sample_count": 3, "split_seed": None}
         (image("d/a.jpg"), image("d/a.jpg", shares_samples=True), 0),
         (image("d/a.jpg", shares_samples=True), image("d/a.jpg"), 1),
         (image("d/a.jpg"), image("d/a.jpg", role="train_eval"), 0),
+        (image("d/a.jpg"), image("d/a.jpg", role="latest_values"), 0),
+        *[(image("d/a.jpg"), image("d/a.jpg", role=role), 1) for role in ("eval", "Testing", "ood_val2", "hold-out")],
         (rows(), rows("latest/rows.h5"), 10),
         (rows(), rows(**HEAD), 3),
         (rows(**HEAD), rows(sample="file"), 1),

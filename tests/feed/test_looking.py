@@ -42,6 +42,25 @@ def test_a_look_changes_nothing_that_follows(rows):
         assert (batch.epoch, batch.step) == (2, 12)
 
 
+def test_no_number_of_looks_costs_a_resumed_epoch(rows):
+    with hpcreader.open(made.config(rows)) as data:
+        train = data["train"]
+        epoch, state = ids_of(train), train.state_dict() | {"epoch": 0, "position": 16}
+        train.load_state_dict(state)
+        seen = []
+        for _ in range(6):  # as a GAN's two steps do
+            seen.append(next(iter(train)).epoch)
+            seen.append(next(iter(train)).epoch)
+        assert seen == [0, 0, 0, 0, *range(1, 9)]
+        assert train.state_dict() == state and ids_of(train) == epoch[16:]
+
+
+def test_a_whole_role_can_be_looped_over_again(rows):
+    with hpcreader.open(made.config(rows)) as data:
+        whole = data["train"].whole()
+        assert ids_of(whole) == ids_of(whole) and len(list(whole)) == len(whole) == 13
+
+
 def test_a_loop_of_first_batches_gets_new_data_and_a_longer_pass_counts(rows):
     with hpcreader.open(made.config(rows)) as data:
         firsts = [tuple(ids_of([next(iter(data["train"]))])) for _ in range(12)]

@@ -100,7 +100,6 @@ FAULTS = {  # with whether the fault shows before the end
     "an epoch more, in step": (extra(None), ddp, EPOCHS, True),
     "an epoch more, and a call an epoch": (extra(None), lambda s, e: [averaged(s, e) for _ in "ab"], EPOCHS, True),
     "two batches more, and no calls": (extra(2), free, EPOCHS, False),
-    "two looks more": (lambda s: [extra(1)(s) for _ in "ab"], ddp, EPOCHS, True),
     "another number, in step": (nothing, numbered(ddp, lambda rank, epoch: epoch + rank), EPOCHS, True),
     "another number, and no calls": (nothing, numbered(free, lambda rank, epoch: epoch + rank), EPOCHS, True),
     "always epoch 0": (nothing, numbered(free, lambda rank, epoch: epoch * rank), EPOCHS, False),
@@ -113,6 +112,7 @@ FAULTS = {  # with whether the fault shows before the end
 HEALTHY = {
     "in step": (nothing, ddp),
     "a look on one rank": (extra(1), ddp),
+    "many looks on one rank": (lambda s: [extra(1)(s) for _ in range(5)], ddp),
     "an extra pass that set_epoch undoes": (extra(3), numbered(ddp)),
     "an extra epoch, then epochs from 1": (extra(None), numbered(ddp, lambda rank, epoch: epoch + 1)),
     "an extra epoch, then a state": (lambda s: (extra(None)(s), s.load(4, 8)), ddp),
