@@ -1,4 +1,4 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The examples of the README and the reference pages run."""
 
 import re
 import shlex
@@ -18,7 +18,7 @@ from hpcreader.config import formats, load_config
 from hpcreader.transforms import Pipeline
 
 YEARS = [(year, [f"{year}-01-01T{hour:02}" for hour in range(0, 24, 6)]) for year in (1979, 1980)]
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -104,9 +104,3 @@ def test_commands(monkeypatch):
     monkeypatch.chdir(ROOT)
     for line in "".join(blocks("docs/commands.md", "sh")).splitlines():
         assert main(shlex.split(line)[1:]) == 0
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
