@@ -17,6 +17,8 @@ from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
 
+import pytest
+import torch
 from launching import on_ranks
 from order.kinds import command
 
@@ -82,6 +84,16 @@ def follow(actions):
             compare(action, output_of(action.subject, action.text))
 
 
+@pytest.fixture
+def one_torch_thread():
+    """On a busy machine, torch's threads take far longer to meet than so small a model takes to train."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
+@pytest.mark.usefixtures("one_torch_thread")
 def test_the_guides(tmp_path, monkeypatch):
     """Ranks are slow to start, so every page is followed up to its last launch, and all launches share one job."""
     for role in "train", "val":
