@@ -48,6 +48,7 @@ def main(args: argparse.Namespace) -> None:
     if args.nodes and ranks < nodes:
         cluster.raise_any(ConfigError(f"--ranks {ranks} would leave some of the {nodes} nodes with no rank"))
     faults: dict[str, None] = {}  # in order, each once
+    unsuited: set[str] = set()  # transforms that have their fault already
     lines: list[str] = []
     readers: list[OpenReader] = []
 
@@ -56,14 +57,15 @@ def main(args: argparse.Namespace) -> None:
         try:
             yield
         except ReaderError as error:
-            faults.update(dict.fromkeys(str(error).splitlines()))
+            new = [line for line in str(error).splitlines() if not any(f'": {step}: ' in line for step in unsuited)]
+            faults.update(dict.fromkeys(new))
 
     def check_reader(indexed: Indexed) -> None:
         readers.append(opened := open_reader(indexed, config.seed, rank))
         for store in opened.stores:
             skipped, errors = _examine(store, args.deep, rank.meter)
             lines.extend(f"would skip {error}" for error in skipped)
-            faults.update(dict.fromkeys(_once_a_step(store, list(map(str, errors)))))
+            faults.update(dict.fromkeys(_once_a_step(store, list(map(str, errors)), unsuited)))
         costs = opened.costs(rank.meter, preloaded=False)
         for role in role_names(indexed.reader):
             order = make_order(config, opened.mixture, role, opened.shares)
@@ -126,10 +128,11 @@ def _examine(store: Store, deep: bool, meter: Meter) -> tuple[list[ReaderError],
     )
 
 
-def _once_a_step(store: Store, faults: list[str]) -> list[str]:
+def _once_a_step(store: Store, faults: list[str], unsuited: set[str]) -> list[str]:
     """A transform that many samples do not suit is one fault, with one remedy."""
     for where in dict.fromkeys(step.where for bound in store.bound.values() for step in bound.steps):
         if len(own := [fault for fault in faults if f'": {where}: ' in fault]) > 1:
+            unsuited.add(where)
             first = f"{own[0]} (and {counted(len(own) - 1, 'more sample')})"
             faults = [fault for fault in faults if f'": {where}: ' not in fault] + [first]
     return faults
@@ -174,4 +177,6 @@ def _memory_plan(settings: DataStore, stores: list[Store], nodes: int) -> Iterat
             more_nodes_help = limit > 0 and settings.copies != "node"
             enough = f", and {-(-size // limit):,} nodes would hold it all" if more_nodes_help else ""
             verdict = "fits" if size / sharers <= limit else f"{1 - limit * sharers / size:.0%} would {rest}{enough}"
+            if size / sharers > limit and form == "decoded" and settings.hold == "auto":
+                verdict = f"does not fit, so some or all would be held encoded{enough and enough + ' decoded'}"
             yield f"  {f'held {form}, about ' if form else ''}{size_text(size / sharers)} a node: {verdict}"

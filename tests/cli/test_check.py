@@ -33,11 +33,16 @@ def test_shapes_classes_and_the_memory_plan(tmp_path, capsys):
 
 
 def test_a_crop_that_no_image_can_give_is_a_fault(tmp_path, capsys):
-    pictures = made.images(tmp_path) | {"transforms": [{"random_crop": {"height": 100, "width": 100}}]}
+    pictures = made.images(tmp_path, count=90) | {"transforms": [{"random_crop": {"height": 100, "width": 100}}]}
     assert main(["check", write(tmp_path, pictures)]) == 1
     faults = capsys.readouterr().err
     assert "1 fault:" in faults
     assert '.png": ' in faults and "random_crop" in faults
+
+
+def test_the_plan_knows_that_images_fall_back_to_encoded(tmp_path, capsys):
+    assert main(["check", write(tmp_path, made.images(tmp_path), data_store={"max_mem": 1000})]) == 0
+    assert "held encoded" in capsys.readouterr().out.partition("held decoded")[2]
 
 
 def test_the_plan_counts_on_no_node_that_cannot_help(tmp_path, capsys):
