@@ -28,7 +28,7 @@ class Departure:
         self._rank, self._heartbeat, self._progress, self._script = cluster.rank, heartbeat, progress, Script(cluster)
         self._patience = max(timeout, 4 * GRACE)
         self._epochs, self._role = progress().epochs, 0
-        self._idle_for = self._held_for = 0.0
+        self._idle_for = self._held_for = self._harm_for = 0.0
 
     def __call__(self, elapsed: float) -> str | None:
         status = exit_status()  # known before the exit handlers run, which a thread of the script may keep waiting
@@ -39,7 +39,11 @@ class Departure:
         if self._held_for <= GRACE:
             return None
         leaver = Leaver(self._held_for, self._epochs, exited, failed=status != 0)
-        harm = harm_done(leaver, standings(self._heartbeat), self._heartbeat.some_out_of_sight, GRACE, self._patience)
+        others = standings(self._heartbeat)
+        harm = harm_done(leaver, others, self._heartbeat.some_out_of_sight, GRACE, self._patience)
+        self._harm_for = self._harm_for + elapsed if harm else 0
+        if not status and self._harm_for <= GRACE / 2 and any(other.doing == Doing.WAIT for other in others.values()):
+            return None  # news differs in age: a wait may have been ended by a rank that is already known to be done
         who = f"rank {self._rank} {self.how or 'exited'}"
         return harm and f"{who}{f' (exit status {status})' if status else ''}, {harm}"
 
