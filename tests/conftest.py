@@ -1,3 +1,4 @@
+import gc
 import inspect
 import logging
 import os
@@ -12,10 +13,21 @@ from hpcreader.core.log import log
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 os.environ.update(launching.OPEN_MPI_SETTINGS)  # for tests that start MPI in this process
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [f"{launching.TESTS}/quick_start", os.getenv("PYTHONPATH")]))
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "mpi: uses tests/launching.py, itself or through a helper or a fixture")
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    """Collections are far quicker if they pass over all that was imported."""
+    gc.freeze()
+    gc.enable()
 
 
 def pytest_itemcollected(item):
