@@ -49,8 +49,8 @@ class BatchBuffer:
         self._waiting: list[tuple[str, np.ndarray | None, ColumnPlan]] = []
 
     def landing(self, name: str, axes: int) -> np.ndarray | None:
-        """The column, if that dense field's arrays of so many axes may be written straight to their rows."""
-        return None if name in self._coefficients else self._column(name, axes)
+        """The column, if that field is dense and its arrays of so many axes may be written straight to their rows."""
+        return self._column(name, axes) if self.fields[name].fixed and name not in self._coefficients else None
 
     def add(self, part: Part) -> None:
         """Work out the tables. No sample is touched yet."""
