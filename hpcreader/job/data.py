@@ -153,8 +153,8 @@ def _stop_reading(cluster: Cluster, feeds: dict[str, Feed], exchange: Exchange, 
     for feed in feeds.values():
         feed.prefetcher.stop()
     exchange.finish()
+    for feed in feeds.values():
+        feed.prefetcher.close()  # before the barrier, since a fetch may be waiting for another rank's preload
     cluster.barrier()
     exchange.close()
-    for feed in feeds.values():
-        feed.prefetcher.close()
     reading.close()

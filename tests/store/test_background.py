@@ -109,3 +109,24 @@ def test_what_a_whole_preload_would_find_is_an_error_unless_it_is_excluded(tmp_p
 def test_holes_cannot_be_known_in_time(tmp_path):
     with pytest.raises(hpcreader.ConfigError, match='cannot go with "max_bad_samples"'):
         hpcreader.open(made.config(made.images(tmp_path) | {"max_bad_samples": 1}, data_store=BACKGROUND))
+
+
+def leave_while_a_fetch_waits(config):
+    """Rank 0 reads slowly and fetches nothing, so it is ready to close while rank 1 waits for its files."""
+    from hpcreader.feed import prefetch
+    from hpcreader.store.background import FileQueue
+
+    def load(queue, slots, usual=FileQueue._load):
+        time.sleep(0.05 * (queue._rank == 0))
+        usual(queue, slots)
+
+    FileQueue._load, prefetch.FETCH_BYTES = load, 1
+    with hpcreader.open(config) as data:
+        if data.rank == 1:
+            return next(iter(data["train"])).ids.tolist()
+
+
+def test_a_rank_goes_on_preloading_until_no_fetch_on_its_node_waits(tmp_path):
+    reader = npy_files(tmp_path, lambda sample: sample % 4 + 1, 200)
+    config = made.config(reader, batch=16, threads=1, data_store=BACKGROUND)
+    assert len(on_ranks(leave_while_a_fetch_waits, config, ranks=2).results[1]) == 8
