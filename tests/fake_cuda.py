@@ -18,7 +18,21 @@ class FakeDriver:
     def mode(self):
         return getattr(self._thread, "mode", 0)
 
+    def cuCtxGetCurrent(self, context):
+        context._obj.value = getattr(self._thread, "context", None)
+
+    def cuDeviceGet(self, handle, index):
+        handle._obj.value = index
+
+    def cuDevicePrimaryCtxRetain(self, context, handle):
+        context._obj.value = 1 + handle.value
+
+    def cuCtxSetCurrent(self, context):
+        self._thread.context = context.value
+
     def cuThreadExchangeStreamCaptureMode(self, mode):
+        if not hasattr(self._thread, "context"):
+            return 201
         self._thread.mode, mode._obj.value = mode._obj.value, self.mode()
 
     def cuMemHostRegister_v2(self, address, size, flags):
@@ -42,6 +56,7 @@ class FakeCuda:
     def __init__(self, patch):
         self.driver, self._copying = FakeDriver(), threading.Lock()
         patch.setattr(cuda, "driver", lambda: self.driver)
+        patch.setattr(cuda, "_thread", threading.local())
         self.pinned, self.copies, self.recorded, self.pending, self.relaxed = [], [], [], [], []
         self.gpus, self.current, self.context = ["a"], None, False
         self._stream, self.consumer = threading.local(), self._make_stream()
@@ -55,7 +70,6 @@ class FakeCuda:
             "get_device_properties": lambda index: self._properties(getattr(index, "index", index)),
             "device": lambda device: contextlib.nullcontext(),
             "Stream": lambda device: self._make_stream(),
-            "mem_get_info": lambda device: None,
             "stream": self._on_stream,
             "current_stream": lambda device: getattr(self._stream, "current", None) or self.consumer,
         }

@@ -5,6 +5,7 @@ They go to the driver and not to the runtime, which would remember a refusal and
 
 import ctypes
 import mmap
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -18,6 +19,8 @@ from hpcreader.core.columns import address_of, rounded_up
 PORTABLE_AND_MAPPED = 3
 RELAXED = 2
 
+_thread = threading.local()
+
 
 def is_nvidia(device: torch.device) -> bool:
     return device.type == "cuda" and not torch.version.hip
@@ -29,6 +32,8 @@ def beside_graph_captures(device: torch.device) -> Iterator[None]:
     if not is_nvidia(device):
         yield
         return
+    if not hasattr(_thread, "has_context"):
+        _give_thread_a_context(device)
     mode = ctypes.c_int(RELAXED)
     _call("cuThreadExchangeStreamCaptureMode", ctypes.byref(mode))
     try:
@@ -41,7 +46,7 @@ def register(memory: np.ndarray, device: torch.device) -> None:
     """Let the GPU read mapped memory at its own addresses."""
     address, seen_at = ctypes.c_void_p(address_of(memory)), ctypes.c_uint64()
     size = ctypes.c_size_t(rounded_up(len(memory), mmap.PAGESIZE))
-    with _context_of(device):
+    with beside_graph_captures(device), torch.cuda.device(device):
         _call("cuMemHostRegister_v2", address, size, PORTABLE_AND_MAPPED)
         if driver().cuMemHostGetDevicePointer_v2(ctypes.byref(seen_at), address, 0) or seen_at.value != address.value:
             _call("cuMemHostUnregister", address)
@@ -49,17 +54,19 @@ def register(memory: np.ndarray, device: torch.device) -> None:
 
 
 def unregister(memory: np.ndarray, device: torch.device) -> None:
-    with _context_of(device):
+    with beside_graph_captures(device), torch.cuda.device(device):
         _call("cuMemHostUnregister", ctypes.c_void_p(address_of(memory)))
 
 
-@contextmanager
-def _context_of(device: torch.device) -> Iterator[None]:
-    with beside_graph_captures(device), torch.cuda.device(device):
-        torch.cuda.mem_get_info(
-            device
-        )  # a thread's first call of the runtime gives it the context that the driver needs
-        yield
+def _give_thread_a_context(device: torch.device) -> None:
+    """The driver may refuse a thread that has none, and torch gives it one only with its first work for the GPU."""
+    context, handle = ctypes.c_void_p(), ctypes.c_int()
+    _call("cuCtxGetCurrent", ctypes.byref(context))
+    if not context:
+        _call("cuDeviceGet", ctypes.byref(handle), device.index)
+        _call("cuDevicePrimaryCtxRetain", ctypes.byref(context), handle)  # which is the one that torch uses
+        _call("cuCtxSetCurrent", context)
+    _thread.has_context = True
 
 
 @cache
