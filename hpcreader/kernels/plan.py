@@ -75,6 +75,11 @@ class ColumnPlan:
         return tuple(self.source.shapes) if self.spans is None else tuple(span.length for span in self.spans)
 
     @property
+    def initial(self) -> "ColumnPlan":
+        """The plan before any pass, whose source is the stored arrays."""
+        return self if self.origin is None else self.origin
+
+    @property
     def is_copy(self) -> bool:
         """Whether its arrays already lie somewhere, whole and C-contiguous."""
         return self.spans is None and self.source.strides is None and not self.passes
@@ -85,7 +90,7 @@ class ColumnPlan:
 
     def box_read(self) -> np.ndarray:
         """The part of the stored arrays that the result depends on: (2, axes, samples), the first and the end index."""
-        spans = (self.origin if self.passes else self)._spans()  # type: ignore[union-attr]
+        spans = self.initial._spans()
         box = np.empty((2, len(spans), len(self)), np.int64)
         for axis, span in enumerate(spans):
             box[0, axis], box[1, axis] = span.source()
@@ -196,9 +201,7 @@ class ColumnPlan:
 
     def _after(self, last: Pass, result: Views, size: Each) -> "ColumnPlan":
         passes = (*self._narrowed_passes(), last._replace(from_scratch=bool(self.passes), to_scratch=True))
-        return ColumnPlan(
-            result, None, None, passes, self.scratch + rounded_up(size, 64), self.origin if self.passes else self
-        )
+        return ColumnPlan(result, None, None, passes, self.scratch + rounded_up(size, 64), self.initial)
 
     def _narrowed_passes(self) -> tuple[Pass, ...]:
         """A resize need make only what the spans take from it."""

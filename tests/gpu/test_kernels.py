@@ -15,6 +15,7 @@ from hpcreader.core.columns import Ragged
 from hpcreader.core.fields import Field
 from hpcreader.feed import cuda
 from hpcreader.feed.delivery import cut
+from hpcreader.kernels.buffer import Part, as_plan
 
 pytest.importorskip("triton")
 
@@ -23,7 +24,6 @@ pytest.importorskip("triton")
 def on_gpu(kernels, monkeypatch):
     """Gives a column in registered memory, and a function that carries out a plan over it."""
     from hpcreader.feed import in_place
-    from hpcreader.kernels.buffer import Part
     from hpcreader.kernels.gpu import applier
 
     monkeypatch.setattr(applier, "SMALL", 200)
@@ -87,6 +87,18 @@ def test_resizes(on_gpu, dtype, method, count):
         np.testing.assert_equal(ours, on_cpu(plan))
         if method == "antialiased":
             assert max(np.abs(one - other).max() for one, other in zip(ours, arrays, strict=True)) < 0.6
+
+
+def test_small_crops_of_large_arrays_take_little_of_the_gpus_memory(on_gpu, monkeypatch):
+    from hpcreader.kernels.gpu import applier
+
+    sizes, usual = [], applier.GpuApplier._empty
+    monkeypatch.setattr(applier, "WORKING_BYTES", 8000)
+    monkeypatch.setattr(applier.GpuApplier, "_empty", lambda self, size: sizes.append(size) or usual(self, size))
+    column = on_gpu.registered(np.random.default_rng(0).integers(0, 256, (7, 1, 70, 70), np.uint8))
+    plan = as_plan(column).crop((np.arange(7), 3), (60, 60 - np.arange(7))).resized((32, 32))
+    np.testing.assert_equal(on_gpu.make(plan), on_cpu(plan))
+    assert max(sizes) < 2 * 8000 < sum(sizes)
 
 
 COMPILE = """

@@ -20,6 +20,7 @@ WORDS_AT_ONCE, LINK_WARPS = 8192, 16
 TILE = 1024  # values that one program makes
 SMALL = 2**14  # bytes; such a sample crosses whole, since a program would spend longer finding its box than moving it
 LONGEST_SIDE, MOST_VALUES = 2**14, 2**30  # within which the kernels' 32-bit arithmetic holds
+WORKING_BYTES = 2**30  # of the GPU's memory, about, for the copies and the scratch of the samples in one launch
 
 #: Puts arrays in the GPU's memory for the kernels that are launched next, and gives their addresses.
 Upload = Callable[[Sequence[np.ndarray]], tuple[list[int], torch.Tensor]]
@@ -27,8 +28,7 @@ Upload = Callable[[Sequence[np.ndarray]], tuple[list[int], torch.Tensor]]
 
 def suits(plan: ColumnPlan) -> bool:
     """Whether the GPU has kernels for the plan, and would be quicker than the CPU at fetching its arrays."""
-    source = (plan.origin if plan.passes else plan).source  # type: ignore[union-attr]
-    sizes, size = source.sizes(), np.prod(plan.shapes(), axis=1).max()
+    sizes, size = plan.initial.source.sizes(), np.prod(plan.shapes(), axis=1).max()
     if len(sizes) > 1 and sizes.mean() < SMALL and not plan.passes:
         return False
     return max(sizes.max(), size, np.max(plan.scratch)) < MOST_VALUES and has_kernels(plan)
@@ -50,16 +50,24 @@ class GpuApplier:
 
     def run(self, plan: ColumnPlan, targets: np.ndarray, coefficients: Coefficients | None, on_host: bool) -> None:
         """`on_host` says that the plan's source is registered memory, and not the GPU's own."""
-        first = plan.origin if plan.passes else plan
-        assert first is not None
-        source, sizes = first.source, first.source.sizes()
+        sizes = plan.initial.source.sizes()
+        if len(sizes) == 1 and plan.is_copy and coefficients is None:
+            self._gather(plan.source.addresses, targets, sizes.item())
+        elif len(plan) * (sizes.max() + np.max(plan.scratch)) <= WORKING_BYTES:
+            self._run(plan, sizes, targets, coefficients, on_host)
+        else:  # as with small crops of many large pictures
+            for rows in _runs_that_fit(plan):
+                some = plan.take(rows)
+                self._run(some, some.initial.source.sizes(), targets[rows], coefficients, on_host)
+
+    def _run(
+        self, plan: ColumnPlan, sizes: np.ndarray, targets: np.ndarray, coefficients: Coefficients | None, on_host: bool
+    ) -> None:
+        source, passes = plan.initial.source, plan.placed_into(targets, coefficients)
         alike = len(sizes) == 1 and source.strides is None
-        if alike and plan.is_copy and coefficients is None:
-            return self._gather(source.addresses, targets, sizes.item())
-        passes = plan.placed_into(targets, coefficients)
         held = []  # until the launches; the stream's order keeps it from being reused too early
         own_tables = [each.table.copy() for each in passes]
-        if on_host and alike and (first.spans is None or sizes.item() <= SMALL):
+        if on_host and alike and (plan.initial.spans is None or sizes.item() <= SMALL):
             held.append(self._empty(len(plan) * sizes.item()))
             copies = held[-1].data_ptr() + np.arange(len(plan)) * sizes.item()
             self._gather(source.addresses, copies, sizes.item())
@@ -118,6 +126,12 @@ class GpuApplier:
         strides[...] = np.sign(strides) * new_strides
         table[SOURCE] = boxes[TARGET] - (nearest * strides).sum(axis=0)
         return staging
+
+
+def _runs_that_fit(plan: ColumnPlan) -> list[np.ndarray]:
+    low, high = plan.box_read()
+    starts = running_total((high - low).prod(axis=0) * plan.initial.dtype.itemsize + plan.scratch)[:-1]
+    return np.split(np.arange(len(plan)), np.flatnonzero(np.diff(starts // WORKING_BYTES)) + 1)
 
 
 def _launch(kernel: tuple, table: np.ndarray, address: int, constants: list[int]) -> None:

@@ -27,7 +27,7 @@ def _at(address, kind: tl.constexpr):
 
 @triton.jit
 def _cell(table, n, i, row):
-    return tl.load(_at(table + 8 * (row * n + i), tl.int64))
+    return tl.load(_at(table + 8 * (n.to(tl.int64) * row + i), tl.int64))
 
 
 @triton.jit
