@@ -65,8 +65,7 @@ class Trial:
         self._ran = True
         try:
             for number, (supply, pipeline) in enumerate(self._roles) if cuda.is_nvidia(self._device) else ():
-                on_cpu = pipeline.has_user_steps or any(field.concat for field in pipeline.fields.values())
-                if not on_cpu and (parts := _samples(supply)):
+                if not work_for_cpu(pipeline) and (parts := _samples(supply)):
                     delivery = tried_in_place(
                         pipeline, parts, supply.workers, self._device, self._registered, self._undo
                     )
@@ -96,6 +95,13 @@ class Trial:
                 f"the GPU reads {size_text(size)} of the store in place, "
                 f"which takes {size_text(size / PAGE_TABLES)} of its own memory"
             )
+
+
+def work_for_cpu(pipeline: BoundPipeline) -> str | None:
+    """The part of the config, if any, that needs a role's finished samples in the CPU's memory."""
+    if pipeline.has_user_steps:
+        return "a `call`"
+    return "`collate: concat`" if any(field.concat for field in pipeline.fields.values()) else None
 
 
 def tried_in_place(

@@ -10,7 +10,7 @@ from hpcreader.exchange.supply import EncodedSupply
 from hpcreader.feed import cuda
 from hpcreader.feed.delivery import Delivery
 from hpcreader.feed.gpu_jpegs import GpuJpegs
-from hpcreader.feed.gpu_trial import LOOKED_AT, TRIED, describe, values_of
+from hpcreader.feed.gpu_trial import LOOKED_AT, TRIED, describe, values_of, work_for_cpu
 from hpcreader.kernels.buffer import BatchBuffer, as_plan
 from hpcreader.transforms import BoundPipeline
 
@@ -44,8 +44,8 @@ def start_decoding(
 def _able_to_place(pipeline: BoundPipeline, delivery: Delivery) -> Delivery:
     if not cuda.is_nvidia(delivery.device):
         raise ValueError("it is not NVIDIA's")
-    if pipeline.has_user_steps:
-        raise ValueError("a `call` needs the pixels on the CPU")
+    if work := work_for_cpu(pipeline):
+        raise ValueError(f"{work} needs the samples on the CPU")
     from hpcreader.feed.in_place import InPlaceDelivery  # which imports Triton
 
     if isinstance(delivery, InPlaceDelivery):

@@ -115,6 +115,15 @@ class MediaFiller(HeapFiller):
     def settle(self) -> None:
         super().settle()
         self._settle_shapes()
+        if self.store.placement.replicated and self._decoder.usual is not None and self.cluster.local_rank == 0:
+            self._replicate(self._decoder.usual)
+
+    def _replicate(self, flags: np.ndarray) -> None:
+        """Each node has set only those of the records that it read. The first rank of each node calls this."""
+        for extent, node in self.store.placement.extents():
+            records = self.selection.record_ids(extent)
+            self.cluster.spread(of_extent := flags[records], node)
+            flags[records] = of_extent
 
     def _settle_shapes(self) -> None:
         seen = [fields for fields in self.cluster.gather(self._shapes) if fields]

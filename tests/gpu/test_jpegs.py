@@ -47,6 +47,9 @@ def read_in_each_way(reader, folder):
         np.testing.assert_array_equal(pixels, expected)
         assert stats["decoded_on_gpu"] and stats["bytes_received"]
         assert (stats["store"]["hold"] == "partly decoded") == (store == {"max_mem": 150_000})
+    with hpcreader.open(made.config(reader, data_store={"decode": "gpu", "hold": "encoded", "copies": "node"})) as data:
+        flags = data["train"]._fetcher.supply.encoded[0].store.decoder.usual
+        assert flags.tolist() == [sample % 7 not in UNUSUAL for sample in range(42)]  # whichever node read them
 
 
 def test_the_same_batches_come_from_any_node_and_any_place(tmp_path):
@@ -71,8 +74,11 @@ def test_the_gpu_transforms_what_it_has_decoded(decoder, tmp_path):
     np.testing.assert_allclose(pixels, read(reader, batch=7)[0], atol=3.01)
 
 
-def test_the_cpus_decode_for_a_step_that_the_gpu_lacks(decoder, tmp_path, logged):
-    reader = photographs(tmp_path, 7, [*STEPS, {"adjust_contrast": {"factor": 2}}])
+@pytest.mark.parametrize(
+    "keys", [{"transforms": [*STEPS, {"adjust_contrast": {"factor": 2}}]}, {"fields": {"data": {"collate": "concat"}}}]
+)
+def test_the_cpus_decode_for_a_step_that_the_gpu_lacks(decoder, keys, tmp_path, logged):
+    reader = photographs(tmp_path, 7) | keys
     pixels, stats = read(reader, "cuda", 7, decode="gpu", hold="encoded")
     assert not stats["decoded_on_gpu"] and any("CPUs will decode all" in line for line in logged)
     np.testing.assert_array_equal(pixels, read(reader, batch=7)[0])
