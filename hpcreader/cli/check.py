@@ -145,7 +145,7 @@ def _try_transforms(supply: RoleSupply, holes: np.ndarray) -> None:
             bound_alone(supply, holes, ids).alone(0, ids)
         elif len(ids) and pipeline.steps:
             for each, items, _ in supply.routes(ids):
-                list(each.parts(0, items, own=False) if len(items) else ())
+                list(each.parts(0, items, use_store=False) if len(items) else ())
 
 
 def _try_indices(supply: RoleSupply, holes: np.ndarray, cluster: Cluster) -> None:

@@ -28,7 +28,7 @@ class Cluster:
         self.rank = self.local_rank = self.node = 0
         self.size = self.local_size = self.nodes = 1
         self.node_of = self.local_rank_of = np.zeros(1, np.int64)  # by rank
-        self.threads_may_call_mpi, self.share_of_machine = True, 1.0
+        self.allows_threads, self.share_of_machine = True, 1.0
         self.group = RankGroup.of(peers)
         self.job_size = self.group.job_size  # more than `size` where the job was split into trainers
         self._transports: list[Transport] = []
@@ -38,7 +38,7 @@ class Cluster:
             return
         self.peers = peers  # which only a cluster of several ranks has
         self._world = Stepping(peers.connect()).wait()
-        self.threads_may_call_mpi, self.share_of_machine = peers.allows_threads, peers.share_of_machine()
+        self.allows_threads, self.share_of_machine = peers.allows_threads, peers.share_of_machine()
         peers.watch_calls()
         self._local = self._world.split_by_node()
         self._transports = [self._world, self._local]

@@ -84,11 +84,8 @@ class Views:
         if not isinstance(pieces[0], Ragged):
             return cls.of_arrays(list(map(np.ascontiguousarray, pieces)))
         parts = list(map(cls.of, pieces))
-        addresses, shapes = (
-            np.concatenate([part.addresses for part in parts]),
-            np.hstack([part.shapes for part in parts]),
-        )
-        return cls(parts[0].dtype, addresses, shapes, None, pieces)
+        addresses = np.concatenate([part.addresses for part in parts])
+        return cls(parts[0].dtype, addresses, np.hstack([part.shapes for part in parts]), None, pieces)
 
     def __len__(self) -> int:
         return len(self.addresses)

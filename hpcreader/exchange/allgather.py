@@ -98,7 +98,7 @@ class Allgather(Direct):
     def _meet(
         self, tag: int, supply: int, epoch: int, start: int, wanted: np.ndarray, blocks: bool = False
     ) -> Transfer[list[np.ndarray]]:
-        """The ids that each member of the lane wants, once all are known to be at the same fetch."""
+        """The items that each member of the lane wants, once all are known to be at the same fetch."""
         if self._broken:
             raise self._broken
         first_use = blocks and supply > 0 and self._rank == 0

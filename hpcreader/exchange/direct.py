@@ -32,7 +32,7 @@ class Direct(Exchange):
 
     def __init__(self, supplies: Sequence[Supply], cluster: Cluster, watchdog: Watchdog) -> None:
         self.supplies, self.other_nodes = supplies, cluster.nodes - 1
-        self.threaded = self.serves_any = cluster.threads_may_call_mpi
+        self.threaded = self.serves_any = cluster.allows_threads
         self._comm, self._messages, self._tags = cluster.split(), BufferPool(), itertools.cycle(FETCH_TAGS)
         self._meters = {supply.meter for supply in supplies}
         self._replies = [Replies(supply, self._messages) for supply in supplies]

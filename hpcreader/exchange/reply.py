@@ -30,7 +30,7 @@ class Awaited(NamedTuple):
 
 
 class Replies:
-    """One role's, for both those who send them and those who receive them."""
+    """One supply's, for both those who send them and those who receive them."""
 
     def __init__(self, supply: Supply, pool: BufferPool) -> None:
         self._supply, self._pool, sizes = supply, pool, row_sizes(supply.fields)
@@ -42,11 +42,11 @@ class Replies:
         """A bound on the message, if one is known."""
         return wire.most_bytes(self._packed, count)
 
-    def make(self, epoch: int, ids: np.ndarray) -> tuple[list[tuple[int, np.ndarray]], np.ndarray]:
-        """The arrays that go apart, each with its sample's index, and the message. That may carry a fault instead."""
-        order = [(index, name) for name in self._apart for index in range(len(ids))]
+    def make(self, epoch: int, items: np.ndarray) -> tuple[list[tuple[int, np.ndarray]], np.ndarray]:
+        """The arrays that go apart, each with its item's index, and the message. That may carry a fault instead."""
+        order = [(index, name) for name in self._apart for index in range(len(items))]
         try:
-            lent, columns, message = self._make(epoch, ids)
+            lent, columns, message = self._make(epoch, items)
         except ReaderError as error:
             return [(index, NOTHING) for index, _ in order], wire.pack_error(error)
         return [
@@ -71,11 +71,12 @@ class Replies:
         mine = {name: part_of(column, first, first + len(awaited.rows)) for name, column in columns.items()}
         return Part(awaited.rows, mine | awaited.columns)
 
-    def _make(self, epoch: int, ids: np.ndarray) -> tuple[dict[tuple[int, str], np.ndarray], Columns, np.ndarray]:
-        supply, count = self._supply, len(ids)
+    def _make(self, epoch: int, items: np.ndarray) -> tuple[dict[tuple[int, str], np.ndarray], Columns, np.ndarray]:
+        supply, count = self._supply, len(items)
         lent: dict[tuple[int, str], np.ndarray] = {}
 
         def lending(parts: Iterator[Part | None]) -> Iterator[Part]:
+            """A bulky array that needs no transform is not made, but lent from where it lies."""
             for rows, columns in filter(None, parts):
                 whole = [name for name in self._apart if as_plan(columns[name]).is_copy]
                 for name in whole:
@@ -91,7 +92,7 @@ class Replies:
             supply.fields, count, self._pool, given=wire.unpack(message, self._packed, count) if self._fixed else None
         )
         if count:
-            supply.fill(buffer, lending(supply.parts(epoch, ids)))
+            supply.fill(buffer, lending(supply.parts(epoch, items)))
         with supply.meter.stage(supply.stage):
             if self._fixed:
                 return lent, buffer.finish(supply.store.workers), message

@@ -14,17 +14,19 @@ from hpcreader.core.fields import Fields, either_shape, row_sizes
 from hpcreader.core.meter import Meter
 from hpcreader.exchange import reply
 from hpcreader.exchange.base import rows_by_node
-from hpcreader.exchange.supply import EncodedSupply, SpanSupply, StaticSupply, Supply
+from hpcreader.exchange.supply import EncodedSupply, RunSupply, StaticSupply, Supply
 from hpcreader.kernels.buffer import BatchBuffer
 from hpcreader.order import Order
 from hpcreader.store.corpus_store import CorpusStore
 from hpcreader.store.reading import RecordReader
+from hpcreader.store.store import Store
 from hpcreader.store.table import Table
 from hpcreader.transforms import BoundPipeline, Pipeline
 from hpcreader.transforms.call import CallResult
 from hpcreader.transforms.geometry.base import Spatial
 
 T = TypeVar("T")
+SupplyRoute = tuple[Supply, np.ndarray, np.ndarray | None]  # a supply, and its `Route`
 SMALL_ROW = 2**10  # bytes, below which an item for each row of a window would cost more than its values
 
 
@@ -41,14 +43,8 @@ class RoleSupply:
         tiles: Sequence[int | None] = (),
         raw: bool = False,
     ) -> None:
-        self.mixture, self.held, self.order, self.meter, self.role, self._tile = (
-            mixture,
-            held,
-            order,
-            meter,
-            order.role,
-            tile,
-        )
+        self.mixture, self.held = mixture, held  # which has the stores of each of the mix's parts
+        self.order, self.meter, self.role, self._tile = order, meter, order.role, tile
         self.workers = held[0].main.workers
         self._present = {k: each for k, each in enumerate(held) if self.role in each.pipelines}
         self.supplies: list[Supply] = []  # in one order on every rank
@@ -71,15 +67,13 @@ class RoleSupply:
         """With what its calls have been seen to return."""
         return self._present[min(self._present)].bind(self.role, results, self._tile)
 
-    def routes(
-        self, keys: np.ndarray, rows: np.ndarray | None = None
-    ) -> Iterator[tuple[Supply, np.ndarray, np.ndarray | None]]:
+    def routes(self, keys: np.ndarray, rows: np.ndarray | None = None) -> Iterator[SupplyRoute]:
         """The supplies of its own tile, with the items that each is to make of these samples, and their rows."""
         mixed = len(self.held) > 1
         indices = rows_by_node(self.mixture.parts_of(self.order.ids_in(keys))) if mixed else {}
         for part, supplies in self._by_part.items():
-            own = indices.get(part, keys[:0])
-            route = (keys[own], own if rows is None else rows[own]) if mixed else (keys, rows)
+            some = indices.get(part, keys[:0])
+            route = (keys[some], some if rows is None else rows[some]) if mixed else (keys, rows)
             for supply in supplies:
                 yield supply, *supply.route(*route)
 
@@ -95,8 +89,8 @@ class RoleSupply:
         """With no exchange: from the files, but for the supplies of which that `node` has all that is needed."""
         for supply, items, rows in self.routes(keys):
             if len(items):
-                own = node is not None and (supply.is_local or bool((supply.owners(items) == node).all()))
-                supply.fill(buffer, supply.parts(epoch, items, rows, own))
+                use_store = node is not None and (supply.is_local or bool((supply.owners(items) == node).all()))
+                supply.fill(buffer, supply.parts(epoch, items, rows, use_store))
 
     def size_of(self, fields: Fields) -> int:
         """The bytes of a sample with these fields, roughly."""
@@ -134,26 +128,30 @@ class RoleSupply:
 
     def _supplies_of(self, part: int, pipeline: BoundPipeline) -> Iterator[Supply]:
         held, common = self.held[part], (pipeline, self.order, self.meter, self.mixture.firsts.item(part))
-        touched = {name for step in pipeline.steps for name in step.on.names} | pipeline.coefficients.keys()
         _check_apart(pipeline, [*(strand.names for strand, _ in held.strands()), held.statics])
         for strand, store in held.strands():
-            size = sum(row_sizes({name: pipeline.sent[name].row for name in strand.names}).values())
-            in_a_run = len(strand.offsets) > 1 and (np.diff(strand.offsets) == 1).all()
-            plain = touched.isdisjoint(strand.names) and store.fields.keys() >= set(strand.names.values())
-            spans = None
-            if (
-                in_a_run
-                and plain
-                and size < SMALL_ROW
-                and size * len(strand.offsets) < reply.BULKY
-                and isinstance(store.layout, Table)
-                and len(strand.offsets) <= store.placement.extent
-            ):
-                yield (spans := SpanSupply(strand, store, *common))
-            yield Supply(strand, store, *common, held.foregrounds, spans)
+            runs = None
+            if _suits_runs(strand, store, pipeline):
+                yield (runs := RunSupply(strand, store, *common))
+            yield Supply(strand, store, *common, held.foregrounds, runs)
         if held.statics:
             arrays = {name: array for name, (array, _) in held.statics.items()}
             yield StaticSupply(Strand({name: name for name in arrays}), held.main, *common, arrays=arrays)
+
+
+def _suits_runs(strand: Strand, store: Store, pipeline: BoundPipeline) -> bool:
+    """Whether its windows are small rows that follow each other in a table, and that no transform changes."""
+    touched = {name for step in pipeline.steps for name in step.on.names} | pipeline.coefficients.keys()
+    size = sum(row_sizes({name: pipeline.sent[name].row for name in strand.names}).values())
+    return (
+        isinstance(store.layout, Table)
+        and 1 < len(strand.offsets) <= store.placement.extent
+        and bool((np.diff(strand.offsets) == 1).all())
+        and touched.isdisjoint(strand.names)
+        and store.fields.keys() >= set(strand.names.values())
+        and size < SMALL_ROW
+        and size * len(strand.offsets) < reply.BULKY
+    )
 
 
 def _check_apart(pipeline: BoundPipeline, strands: list[Collection[str]]) -> None:

@@ -26,6 +26,11 @@ Route = tuple[np.ndarray, np.ndarray | None]
 
 @dataclass(eq=False)
 class Supply:
+    """A sample is asked for by its key, which is its id unless a sampler visits it again. `Strand` makes items of keys.
+
+    keys -> `route` -> items -> `records` -> `Store.find` -> views -> `parts` -> plans
+    """
+
     strand: Strand
     store: Store
     pipeline: BoundPipeline
@@ -33,7 +38,7 @@ class Supply:
     meter: Meter
     first_id: int = 0  # of its list, within a mix
     foregrounds: Mapping[str, Foreground] = field(default_factory=dict)
-    spans: "SpanSupply | None" = None  # which takes the windows that it can
+    runs: "RunSupply | None" = None  # which takes the windows that it can
 
     @property
     def role(self) -> str:
@@ -50,12 +55,13 @@ class Supply:
 
     @property
     def is_local(self) -> bool:
+        """Whether every node has all its records, so that it needs no exchange."""
         return self.store.placement.everything_is_local
 
     def route(self, keys: np.ndarray, rows: np.ndarray | None) -> Route:
         """What it is to make of these samples."""
-        if self.spans:
-            keys, rows = chosen(keys, rows, ~self.spans.takes(keys))
+        if self.runs:
+            keys, rows = chosen(keys, rows, ~self.runs.takes(keys))
         return self.strand.items(keys, rows)
 
     def ids(self, keys: np.ndarray) -> np.ndarray:
@@ -72,17 +78,18 @@ class Supply:
         return self.store.owners(self.records(items))
 
     def parts(
-        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, own: bool = True
+        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, use_store: bool = True
     ) -> Iterator[Part | None]:
         """Plans for items that this node owns, meant for these rows.
 
-        The first, if any, is for those that are ready in memory, and costs only a few NumPy calls. Each later one reads
-        or decodes a few more. Items that need not be the node's `own` all come from their files.
+        The first is for those that are ready in memory, or None. It costs only a few NumPy calls, so the loop's thread
+        takes it, and leaves to another the later ones, which each wait for, read or decode a few more.
+        Without `use_store` the items may be any node's, and all come from their files.
         """
         keys, records, pipeline = self.keys(items), self.records(items), self.pipeline
         draws = self.order.draws(epoch, keys, pipeline.draw_counts) if pipeline.owner_steps else []
         for (slot, place), mask in pipeline.foreground_draws.items():
-            draws[slot][:, place] = self.foregrounds[mask].voxels(records, draws[slot][:, place], self.meter, own)
+            draws[slot][:, place] = self.foregrounds[mask].voxels(records, draws[slot][:, place], self.meter, use_store)
         random_clips = self.role == "train" and self.store.catalog.listing.first_frames is not None
 
         def boxes_read(some: np.ndarray, shapes: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -94,7 +101,7 @@ class Supply:
 
         clip_draws = self.order.clip_draws(epoch, keys) if random_clips else None
         for found in self.store.find(
-            records, clip_draws, boxes_read if pipeline.owner_steps else None, self.meter, own
+            records, clip_draws, boxes_read if pipeline.owner_steps else None, self.meter, use_store
         ):
             if found is None:
                 yield None
@@ -116,7 +123,7 @@ class Supply:
                 buffer.flush(self.store.workers)
 
 
-class SpanSupply(Supply):
+class RunSupply(Supply):
     """Windows of many small rows that follow each other, as tokens do. One that lies in one extent is a single item."""
 
     @cached_property
@@ -139,10 +146,10 @@ class SpanSupply(Supply):
         return self.ids(items) + self.strand.offsets[0]
 
     def parts(
-        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, own: bool = True
+        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, use_store: bool = True
     ) -> Iterator[Part | None]:
         left = np.ones(len(items), bool)
-        for found in find_runs(self.store, self.records(items), len(self.strand.offsets), self.meter, own):
+        for found in find_runs(self.store, self.records(items), len(self.strand.offsets), self.meter, use_store):
             if found is None:
                 yield None
                 continue
@@ -151,7 +158,7 @@ class SpanSupply(Supply):
             yield Part(found.rows if rows is None else rows[some], plans)
         if left.any():
             by_row = Supply(self.strand, self.store, self.pipeline, self.order, self.meter, self.first_id)
-            yield from by_row.parts(epoch, *by_row.route(*chosen(items, rows, left)), own)
+            yield from by_row.parts(epoch, *by_row.route(*chosen(items, rows, left)), use_store)
 
 
 @dataclass(eq=False)
@@ -165,7 +172,7 @@ class StaticSupply(Supply):
         return True
 
     def parts(
-        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, own: bool = True
+        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, use_store: bool = True
     ) -> Iterator[Part | None]:
         plans = {
             name: ColumnPlan(Views.of(array[None], np.zeros(len(items), np.int64)))
@@ -175,9 +182,9 @@ class StaticSupply(Supply):
 
 
 class EncodedSupply(Supply):
-    """Images as their files have them, for the rank that gets them to decode. USUAL says whether its GPU may."""
+    """Images as their files have them, for the rank that gets them to decode. SUITS_GPU says if its GPU may."""
 
-    USUAL = "suits any decoder"
+    SUITS_GPU = "suits any decoder"
 
     @property
     def source(self) -> MediaSource:
@@ -187,8 +194,8 @@ class EncodedSupply(Supply):
     def takes(self, ids: np.ndarray) -> np.ndarray:
         """Which of these ids, of the whole mix, are its own."""
         assert self.store.decoder
-        own = ids - self.first_id
-        return (own >= 0) & (own < len(self.store.catalog)) & self.store.decoder.for_gpu(own)
+        in_list = ids - self.first_id
+        return (in_list >= 0) & (in_list < len(self.store.catalog)) & self.store.decoder.in_gpu_share(in_list)
 
     @cached_property
     def fields(self) -> Fields:
@@ -197,21 +204,22 @@ class EncodedSupply(Supply):
         return (
             {f"encoded {name}": each for name, each in encoded.items()}
             | listed
-            | {self.USUAL: Field(np.dtype(bool), ())}
+            | {self.SUITS_GPU: Field(np.dtype(bool), ())}
         )
 
     def parts(
-        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, own: bool = True
+        self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, use_store: bool = True
     ) -> Iterator[Part | None]:
         store, decoder, ids = self.store, self.store.decoder, self.records(items)
-        assert decoder and decoder.usual is not None
-        yield None
-        if own and (filling := store.filling):
+        assert decoder and decoder.suits_gpu is not None
+        yield None  # since all the rest may have to wait or read
+        if use_store and (filling := store.filling):
             filling.wait_for(store.selection.slots(ids), self.meter)
-        for some, record in decoder.files_of(ids, store.workers, self.meter, own):
+        for some, record in decoder.files_of(ids, store.workers, self.meter, use_store):
             views = {f"encoded {name}": each for name, each in record.items()}
             views |= {
-                name: Views.of(each, ids[some]) for name, each in (store.listed | {self.USUAL: decoder.usual}).items()
+                name: Views.of(each, ids[some])
+                for name, each in (store.listed | {self.SUITS_GPU: decoder.suits_gpu}).items()
             }
             yield Part(some if rows is None else rows[some], {name: ColumnPlan(views[name]) for name in self.fields})
 

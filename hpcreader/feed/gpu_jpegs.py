@@ -60,10 +60,11 @@ class GpuJpegs:
     ) -> list[Part]:
         """Plans for the samples that these columns have encoded. This rank's cores take those that the GPU cannot."""
         store, ids, [name] = supply.store, supply.records(keys), supply.store.fields
-        files, usual = columns[f"encoded {supply.source.jpeg_array}"], np.flatnonzero(columns[supply.USUAL])  # type: ignore[arg-type]
-        with supply.meter.stage("decode", lambda: f"{len(usual)} JPEGs on {self._device}"):
-            images = self._decode([files[k] for k in usual.tolist()])
-        done = usual[[image is not None for image in images]] if images else usual
+        files = columns[f"encoded {supply.source.jpeg_array}"]
+        suited = np.flatnonzero(columns[supply.SUITS_GPU])  # type: ignore[arg-type]
+        with supply.meter.stage("decode", lambda: f"{len(suited)} JPEGs on {self._device}"):
+            images = self._decode([files[k] for k in suited.tolist()])
+        done = suited[[image is not None for image in images]] if images else suited
         supply.meter.counts["decoded_on_gpu"] += len(done)
         groups = [(done, self._views([image for image in images if image is not None]))] if len(done) else []
         if len(rest := np.setdiff1d(np.arange(len(keys)), done)):

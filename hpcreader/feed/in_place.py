@@ -69,6 +69,7 @@ class InPlaceDelivery(PinnedDelivery):
         return {name: self._make(name, buffer) for name in self.fields}
 
     def _make(self, name: str, buffer: DeviceBuffer) -> Any:
+        """One field's column. What the CPU has made is uploaded, and then placed as a plan of its own."""
         field, coefficients = self.fields[name], self.coefficients.get(name)
         plans = [
             (rows, plan, not isinstance(plan.source.memory, OnDevice))
@@ -77,7 +78,8 @@ class InPlaceDelivery(PinnedDelivery):
         ]
         for each, rows, column in buffer.finished:
             if each == name and rows is None and coefficients is None:
-                return self.upload(column).reshape(buffer.count, *field.shape) if field.rows else self.upload(column)
+                whole = self.upload(column)
+                return whole.reshape(buffer.count, *field.shape) if field.rows else whole
             if each == name:
                 uploaded = self.upload(column)
                 views = Views.of(column)

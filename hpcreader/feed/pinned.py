@@ -33,8 +33,8 @@ class PinnedDelivery(Delivery):
             if self.fields[name].fixed
         }
         self._api.current_stream(device).synchronize()
-        self._sources: list[np.ndarray] = []  # of the copies that are being queued
-        self._in_flight: deque[tuple[Any, list[np.ndarray]]] = deque()
+        self._sources: list[Any] = []  # the memory that the work now being queued will read
+        self._in_flight: deque[tuple[Any, list[Any]]] = deque()  # each fetch's last event, and its sources
 
     def buffer(self, count: int) -> BatchBuffer:
         beforehand = {name: pair for name, pair in self.coefficients.items() if name not in self._on_arrival}

@@ -45,7 +45,7 @@ class Feed:
 
 
 @dataclass
-class Delivered:
+class Covered:
     """The positions that an epoch's latest pass covered, and this rank's term of their digest."""
 
     start: int
@@ -70,7 +70,7 @@ class Role:
         self._fetcher = feed.prefetcher.fetcher
         self._meter, self._mixture = self._fetcher.supply.meter, self._fetcher.supply.mixture
         self.structure: Callable[[Batch], Any] | None = None  # for `cache`
-        self._delivered: dict[int, Delivered] = {}
+        self._covered: dict[int, Covered] = {}
         self._open_passes = self._samples = self._batches = 0
 
     def __len__(self) -> int:
@@ -142,7 +142,7 @@ class Role:
                 for name in ("messages", "bytes_received", "read_again", "decoded_on_gpu")
             },
             "seconds": self.seconds(),
-            "digests": {epoch: self._digest(epoch) for epoch in list(self._delivered)},
+            "digests": {epoch: self._digest(epoch) for epoch in list(self._covered)},
             "path": self._fetcher.delivery.path,
             "store": self.store_stats(),
         }
@@ -159,7 +159,7 @@ class Role:
 
     def own_digest(self, epoch: int) -> int:
         """This rank's term alone. The terms of all replicas add up, modulo 2**64, to the digest."""
-        return self._delivered[epoch].digest
+        return self._covered[epoch].digest
 
     def __iter__(self) -> Iterator[Any]:
         if accelerate_hooks.in_use():
@@ -170,27 +170,27 @@ class Role:
         self.data.check_usable()
         cursor, usable = self._cursor, self.data.is_usable
         this = cursor.begin()
-        epoch, start, end, delivered = this.epoch, this.stop, this.end, Delivered(this.stop, this.stop)
+        epoch, start, end, covered = this.epoch, this.stop, this.end, Covered(this.stop, this.stop)
         self._advisor.begin_pass()
         self._open_passes += 1
         try:
             if start >= end:
                 cursor.count(this, start)
             while start < end:
-                is_first, origin = delivered.start == start, start
-                fetch, columns = self._prefetcher.take(epoch, start, delivered.start)
+                is_first, origin = covered.start == start, start
+                fetch, columns = self._prefetcher.take(epoch, start, covered.start)
                 self._advisor.consider()
                 for batch, (first, last, start, _, _, digest) in self._batches_of(fetch, columns, origin):
-                    delivered.stop, delivered.digest = start, delivered.digest + digest
+                    covered.stop, covered.digest = start, covered.digest + digest
                     self._batches, self._samples = self._batches + 1, self._samples + last - first
                     if is_first:
                         cursor.open(this, start)
-                        self._delivered.setdefault(epoch, delivered)
+                        self._covered.setdefault(epoch, covered)
                         yield batch
                         self._go_on(cursor.is_open(this), start < end)
                         if cursor.is_open(this):
                             cursor.count(this, start)
-                        self._delivered[epoch], is_first = delivered, False
+                        self._covered[epoch], is_first = covered, False
                     else:
                         cursor.advance(start)
                         yield batch
@@ -222,11 +222,8 @@ class Role:
 
     def _batches_of(self, fetch: Fetch, columns: dict[str, Any], start: int = 0) -> Iterator[tuple[Any, list[int]]]:
         """With their steps, from that position on. This loop is most of what a small batch costs."""
-        fetched, structure, epoch = (
-            Fetched.of(fetch.ids, fetch.valid, self._mixture, columns),
-            self.structure,
-            fetch.epoch,
-        )
+        fetched = Fetched.of(fetch.ids, fetch.valid, self._mixture, columns)
+        structure, epoch = self.structure, fetch.epoch
         arrays, from_numpy = list(columns.items()), torch.from_numpy
         all_arrays = all(isinstance(column, np.ndarray) for column in columns.values())
         for step in fetch.steps:
@@ -235,12 +232,8 @@ class Role:
                 batch = Batch() if all_arrays else Batch(cut(columns, first, last))
                 for name, array in arrays if all_arrays else ():
                     batch[name] = from_numpy(array[first:last])
-                batch.epoch, batch.step, batch.global_size, batch._samples = (
-                    epoch,
-                    number,
-                    global_size,
-                    (fetched, first, last),
-                )
+                batch.epoch, batch.step, batch.global_size = epoch, number, global_size
+                batch._samples = fetched, first, last
                 yield structure(batch) if structure else batch, step
 
     def _all_of(self, planner: Planner, epoch: int) -> Iterator[Any]:
@@ -260,12 +253,12 @@ class Role:
 
     def _digest(self, epoch: int) -> str:
         """No call is collective, so the other ranks' terms are worked out from the order."""
-        delivered = self._delivered[epoch]
-        if delivered.others_stop < delivered.stop:
-            start = max(delivered.start, delivered.others_stop)
-            delivered.others += self._prefetcher.planner.others_digest(epoch, start, delivered.stop)
-            delivered.others_stop = delivered.stop
-        return digest_text(delivered.digest + delivered.others)
+        covered = self._covered[epoch]
+        if covered.others_stop < covered.stop:
+            start = max(covered.start, covered.others_stop)
+            covered.others += self._prefetcher.planner.others_digest(epoch, start, covered.stop)
+            covered.others_stop = covered.stop
+        return digest_text(covered.digest + covered.others)
 
 
 class Whole(Iterator[Any]):

@@ -107,10 +107,8 @@ class UserSteps:
             step = self.pipeline.steps[number]
             if isinstance(step.transform, ColumnTransform):
                 for rows in {field.rows for field in step.before.values()}:
-                    alike, times = (
-                        {name: plans[name] for name, field in step.before.items() if field.rows == rows},
-                        rows or 1,
-                    )
+                    alike = {name: plans[name] for name, field in step.before.items() if field.rows == rows}
+                    times = rows or 1
                     with self._supply.explaining(keys.repeat(times)):
                         plans |= self.pipeline.plan(
                             alike, [each.repeat(times, axis=0) for each in draws], number, number + 1

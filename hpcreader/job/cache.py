@@ -1,7 +1,7 @@
 """The store, in front of any map-style torch Dataset."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hpcreader.comm import Cluster
 from hpcreader.comm.resources import cpu_share
@@ -15,13 +15,10 @@ from hpcreader.feed.structure import Structure
 from hpcreader.formats.dataset import DatasetSource, StartAgain
 from hpcreader.job.cache_settings import config_of
 from hpcreader.job.dataset_workers import SpreadDatasetSource
-from hpcreader.job.opening import start
-
-if TYPE_CHECKING:
-    from mpi4py import MPI
+from hpcreader.job.opening import Comm, start
 
 
-def cache(dataset: Any, *, comm: "MPI.Intracomm | None" = None, **settings: Any) -> Role:
+def cache(dataset: Any, *, comm: Comm = None, **settings: Any) -> Role:
     """Read each item once, over all ranks, and serve the data set from the store. Collective.
 
     `settings` are config keys, of the top level, a reader or the data store. Batches keep the items' structure:

@@ -74,9 +74,9 @@ def choose_exchange(config: Config, roles: Sequence[ReadyRole], rank: Rank) -> E
     supplies = [supply for role in roles for supply in role.supply.supplies if not supply.is_local]
     if not supplies:
         return Exchange()
-    if cluster.threads_may_call_mpi and wanted != "allgather":
+    if cluster.allows_threads and wanted != "allgather":
         return Direct(supplies, cluster, rank.watchdog)
-    if not cluster.threads_may_call_mpi and cluster.rank == 0:
+    if not cluster.allows_threads and cluster.rank == 0:
         log.warning("MPI did not grant THREAD_MULTIPLE, so the exchange is allgather, and does not overlap training")
     return Allgather(supplies, cluster, rank.watchdog)
 

@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 from hpcreader.catalog.indexing import open_list
 from hpcreader.comm.abort import agreed, end_job_for, end_job_on_uncaught_exception
@@ -21,10 +21,13 @@ from hpcreader.watchdog.attendance import join_for_opening
 
 if TYPE_CHECKING:
     from mpi4py import MPI
+    from torch.distributed import ProcessGroup
+
+Comm: TypeAlias = "MPI.Intracomm | ProcessGroup | None"
 
 
-def open(config: ConfigSource, *, comm: "MPI.Intracomm | None" = None, overrides: Overrides | None = None) -> Data:
-    """Preload a config's data across the ranks of `comm`, which are all ranks by default.
+def open(config: ConfigSource, *, comm: Comm = None, overrides: Overrides | None = None) -> Data:
+    """Preload a config's data across all ranks, or those of `comm`: an MPI communicator or a torch process group.
 
     It is collective, and a fault is raised on every rank.
 
@@ -35,7 +38,7 @@ def open(config: ConfigSource, *, comm: "MPI.Intracomm | None" = None, overrides
     return start(config, comm, overrides, open_list)
 
 
-def start(source: ConfigSource, comm: "MPI.Intracomm | None", overrides: Overrides | None, lists: OpenList) -> Data:
+def start(source: ConfigSource, comm: Comm, overrides: Overrides | None, lists: OpenList) -> Data:
     cluster = join_for_opening(comm)
     if cluster.size > 1:
         end_job_on_uncaught_exception()

@@ -39,7 +39,7 @@ class Decoder:
         self.baked_steps = len(list(takewhile(lambda steps: all(step == steps[0] for step in steps), shared)))
         self.digests: np.ndarray | None = None  # of each entry as it was first read, shared by the node
         self.encoded: Heap | None = None
-        self.usual: np.ndarray | None = None  # under `decode: gpu`, the records that a GPU may decode; shared too
+        self.suits_gpu: np.ndarray | None = None  # under `decode: gpu`, whether a GPU may decode each; shared too
         self.gpu_share = 0.0  # of the records; those are never held decoded
         self.encoded_size = self.decoded_size = self.compact_size = 0  # of a record, on average
 
@@ -69,8 +69,8 @@ class Decoder:
         """The whole image or video. It also completes `encoded` for being held."""
         as_loaded = dict(encoded)
         decoded = self._files.attempt(meter, "decode", [record], partial(self._source.decode, encoded))
-        if self.usual is not None:
-            self.usual[record] = self._source.suits_any_decoder(as_loaded, encoded)
+        if self.suits_gpu is not None:
+            self.suits_gpu[record] = self._source.suits_any_decoder(as_loaded, encoded)
         encoded |= {SHAPE.format(name): np.array(decoded[name].shape) for name in self._pixels}
         return decoded
 
@@ -87,10 +87,10 @@ class Decoder:
         boxes_read: Callable[[Mapping[str, np.ndarray]], dict[str, np.ndarray]] | None,
         workers: Workers,
         meter: Meter,
-        own: bool,
+        use_store: bool,
     ) -> dict[str, Views]:
         """Decode as little as will do of each sample, on all threads."""
-        held, rows_read = self._held(ids, boxes_read, workers, meter) if own else ({}, {})
+        held, rows_read = self._held(ids, boxes_read, workers, meter) if use_store else ({}, {})
         entries, draws = ids.tolist(), [None] * len(ids) if clip_draws is None else clip_draws.tolist()
         samples: list[Sample] = [{}] * len(ids)
         meter.counts["read_again"] += len(ids) - len(held)
@@ -104,15 +104,15 @@ class Decoder:
         workers.each(extract, len(ids))
         return {name: plan.source for name, plan in plans_of(samples).items()}
 
-    def for_gpu(self, ids: np.ndarray) -> np.ndarray:
+    def in_gpu_share(self, ids: np.ndarray) -> np.ndarray:
         """Which of these are in the GPU's share. Any run of ids has its part of them."""
         return (ids.astype(np.uint64) * GOLDEN >> np.uint64(48)) < self.gpu_share * 2**16
 
     def files_of(
-        self, ids: np.ndarray, workers: Workers, meter: Meter, own: bool
+        self, ids: np.ndarray, workers: Workers, meter: Meter, use_store: bool
     ) -> Iterator[tuple[np.ndarray, dict[str, Views]]]:
         """Some of the indices at a time, with those samples' encoded records."""
-        groups = self._groups(ids, workers, meter) if own else []
+        groups = self._groups(ids, workers, meter) if use_store else []
         yield from (group for group in groups if len(group[0]))
         if len(rest := np.setdiff1d(np.arange(len(ids)), np.concatenate([ids[:0], *(rows for rows, _ in groups)]))):
             blanks = {n: np.zeros(f.shape, f.dtype) for n, f in self._source.encoded_fields.items() if f.fixed}  # type: ignore[type-var]

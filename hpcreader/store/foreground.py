@@ -32,7 +32,7 @@ class Foreground:
         def note(slot: int) -> int:
             ids = store.selection.record_ids(range(slot, slot + 1))
             if ids.item() not in store.files.skipped and not store.files.unneeded(ids).item():
-                self.voxels(ids, np.zeros(1), meter, own=True)
+                self.voxels(ids, np.zeros(1), meter, use_store=True)
             return 1
 
         extents = (extent for extent, node in placement.extents() if node == cluster.node or placement.replicated)
@@ -42,18 +42,18 @@ class Foreground:
             cluster, () if store.filling else (partial(note, k) for k in mine), store.workers.count + 1, progress
         )
 
-    def voxels(self, ids: np.ndarray, draws: np.ndarray, meter: Meter, own: bool) -> np.ndarray:
+    def voxels(self, ids: np.ndarray, draws: np.ndarray, meter: Meter, use_store: bool) -> np.ndarray:
         """One of each sample's, counted through the flattened mask, or NONE if it is all background."""
         picks = (draws * CANDIDATES).astype(np.int64)
-        if not own or self._table is None:
-            return np.array([self._candidates(ids[k : k + 1], meter, own)[pick] for k, pick in enumerate(picks)])
+        if not use_store or self._table is None:
+            return np.array([self._candidates(ids[k : k + 1], meter, use_store)[pick] for k, pick in enumerate(picks)])
         rows = self._store.placement.local(self._store.selection.slots(ids))
         for k in np.flatnonzero(self._table[rows, picks] == 0):
-            self._table[rows[k]] = self._candidates(ids[k : k + 1], meter, own) - UNKNOWN
+            self._table[rows[k]] = self._candidates(ids[k : k + 1], meter, use_store) - UNKNOWN
         return self._table[rows, picks] + UNKNOWN
 
-    def _candidates(self, ids: np.ndarray, meter: Meter, own: bool) -> np.ndarray:
-        views = next(filter(None, self._store.find(ids, None, None, meter, own))).views[self._field]
+    def _candidates(self, ids: np.ndarray, meter: Meter, use_store: bool) -> np.ndarray:
+        views = next(filter(None, self._store.find(ids, None, None, meter, use_store))).views[self._field]
         mask = (
             made(ColumnPlan(views), Field(views.dtype, (None,) * len(views.shapes)), BufferPool())[0].ravel()
             if views.strides is not None

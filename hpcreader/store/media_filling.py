@@ -38,7 +38,7 @@ class MediaFiller(HeapFiller):
         self._shapes: Fields | None = None
         self._assumed: Fields = {}
         if for_gpu and store.source.jpeg_array:  # type: ignore[union-attr]
-            self._decoder.usual = self.cluster.node_array((len(store.catalog),), np.bool_)
+            self._decoder.suits_gpu = self.cluster.node_array((len(store.catalog),), np.bool_)
 
     def probe(self) -> None:
         decoder, sizes = self._decoder, []
@@ -69,7 +69,7 @@ class MediaFiller(HeapFiller):
         """That share of the records will fit decoded. The rest are dealt so that the GPU and the cores end together."""
         share = (1 - decoded) * GPU_RATE / (GPU_RATE + CORE_RATE * (self.store.workers.count + 1))
         coarse = math.ceil(16 * share) / 16  # so that a little more free memory seldom changes it
-        self._decoder.gpu_share = max(self.cluster.gather(coarse)) if self._decoder.usual is not None else 0
+        self._decoder.gpu_share = max(self.cluster.gather(coarse)) if self._decoder.suits_gpu is not None else 0
 
     def sizes(self) -> np.ndarray:
         """The bytes that this rank's records will take, in their most compact form and decoded."""
@@ -107,7 +107,7 @@ class MediaFiller(HeapFiller):
         """Before a preload in the background, the probed samples stand for all, if batches depend on it. Collective."""
         store, unknown = self.store, self.store.fields
         self._settle_shapes()
-        if store.has_bearing(unknown):
+        if store.batches_would_differ(unknown):
             self._assumed = store.fields
         else:
             store.fields = unknown
@@ -115,8 +115,8 @@ class MediaFiller(HeapFiller):
     def settle(self) -> None:
         super().settle()
         self._settle_shapes()
-        if self.store.placement.replicated and self._decoder.usual is not None and self.cluster.local_rank == 0:
-            self._replicate(self._decoder.usual)
+        if self.store.placement.replicated and self._decoder.suits_gpu is not None and self.cluster.local_rank == 0:
+            self._replicate(self._decoder.suits_gpu)
 
     def _replicate(self, flags: np.ndarray) -> None:
         """Each node has set only those of the records that it read. The first rank of each node calls this."""
@@ -180,7 +180,9 @@ class MediaFiller(HeapFiller):
     ) -> None:
         ready_heap, encoded_heap = self._heaps
         baked, as_read = self._decoder.baked(records, decoded), plans_of(encoded)
-        with self._claiming(_record_sizes(baked), _record_sizes(as_read), self._decoder.for_gpu(records)) as as_decoded:
+        with self._claiming(
+            _record_sizes(baked), _record_sizes(as_read), self._decoder.in_gpu_share(records)
+        ) as as_decoded:
             for heap, plans, chosen in ((ready_heap, baked, as_decoded), (encoded_heap, as_read, ~as_decoded)):
                 if len(rows := np.flatnonzero(chosen)):
                     heap.put(slots[rows], {name: plan.take(rows) for name, plan in plans.items()})

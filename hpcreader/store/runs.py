@@ -12,7 +12,7 @@ from hpcreader.store.store import Found, Store
 from hpcreader.store.table import Table
 
 
-def find_runs(store: Store, firsts: np.ndarray, length: int, meter: Meter, own: bool) -> Iterator[Found | None]:
+def find_runs(store: Store, firsts: np.ndarray, length: int, meter: Meter, use_store: bool) -> Iterator[Found | None]:
     """As `Store.find`, for runs no longer than an extent. It leaves out those that must be put together row by row."""
     table, slots = store.layout, store.selection.slots(firsts)
     assert isinstance(table, Table)
@@ -20,7 +20,7 @@ def find_runs(store: Store, firsts: np.ndarray, length: int, meter: Meter, own: 
     def stacked(rows: np.ndarray | None, records: dict[str, Views]) -> Found:
         return Found(rows, {name: views.stacked(length) for name, views in records.items()}, 0)
 
-    ends = table.places(np.concatenate([slots, slots + length - 1])) if own else np.full(2 * len(slots), NOT_HELD)
+    ends = table.places(np.concatenate([slots, slots + length - 1])) if use_store else np.full(2 * len(slots), NOT_HELD)
     if ends is None:
         yield stacked(None, table.views(slots))
         return

@@ -99,10 +99,10 @@ class Store:
     def record_fields(self) -> Fields:
         return self.fields | {name: Field(column.dtype, column.shape[1:]) for name, column in self.listed.items()}
 
-    def has_bearing(self, other: Fields) -> bool:
+    def batches_would_differ(self, other: Fields) -> bool:
         """Whether batches would have other types if its fields were those."""
-        own, self.fields = self.fields, other
-        theirs, self.fields = self._bind(), own
+        ours, self.fields = self.fields, other
+        theirs, self.fields = self._bind(), ours
         return any(bound.sent != theirs[role].sent for role, bound in self._bind().items())
 
     def owners(self, ids: np.ndarray) -> np.ndarray:
@@ -115,17 +115,17 @@ class Store:
         clip_draws: np.ndarray | None,
         boxes_read: BoxesRead | None,
         meter: Meter,
-        own: bool = True,
+        use_store: bool = True,
     ) -> Iterator[Found | None]:
-        """Of samples that this node owns, first those that are ready in memory. Then the rest, a few at a time.
+        """Of this node's samples, first those that are ready in memory, or None. Then the rest, a few at a time.
 
-        Samples that need not be the node's `own` all come from their files.
+        Without `use_store` they may be any node's, and all come from their files.
         """
         slots, filling = self.selection.slots(ids), self.filling
-        if filling and own:
+        if filling and use_store:
             yield None
             filling.wait_for(slots, meter)
-        places = self.layout.places(slots) if self.layout and own else np.full(len(ids), NOT_HELD)
+        places = self.layout.places(slots) if self.layout and use_store else np.full(len(ids), NOT_HELD)
 
         def cut(rows: np.ndarray | None, records: dict[str, Views]) -> Found:
             chosen = slice(None) if rows is None else rows
@@ -145,8 +145,8 @@ class Store:
             if self.decoder:
                 draws = None if clip_draws is None else clip_draws[rows]
                 boxes = boxes_read and partial(boxes_read, rows)
-                yield Found(rows, self.decoder.samples(ids[rows], draws, boxes, self.workers, meter, own), 0)
-            elif boxes_read and (parts := self._read_parts(ids[rows], partial(boxes_read, rows), meter, own)):
+                yield Found(rows, self.decoder.samples(ids[rows], draws, boxes, self.workers, meter, use_store), 0)
+            elif boxes_read and (parts := self._read_parts(ids[rows], partial(boxes_read, rows), meter, use_store)):
                 meter.counts["read_again"] += len(rows)
                 yield Found(rows, parts, 0)
             else:
@@ -219,7 +219,9 @@ class Store:
         self.source.close()
         self.scratch.clear()
 
-    def _read_parts(self, ids: np.ndarray, boxes_read: Callable, meter: Meter, own: bool) -> dict[str, Views] | None:
+    def _read_parts(
+        self, ids: np.ndarray, boxes_read: Callable, meter: Meter, use_store: bool
+    ) -> dict[str, Views] | None:
         """Only what the transforms will take of each record. None if their shapes are unknown, or it would not pay."""
         if self.sample_size < LARGE:
             return None
@@ -228,7 +230,7 @@ class Store:
                 name: np.full((len(ids), len(field.shape)), field.shape, np.int64)
                 for name, field in self.fields.items()
             }
-        elif own and isinstance(self.layout, Heap) and not self.filling:
+        elif use_store and isinstance(self.layout, Heap) and not self.filling:
             shapes = self.layout.shapes(self.selection.slots(ids))
         else:
             return None

@@ -51,10 +51,8 @@ class Table:
             return None
         local = self._placement.local(slots)
         extents = local // self._placement.extent
-        in_memory, spilled = (
-            (local < self.in_memory) & self._loaded[extents],
-            (local < self.spill_end) & self._spilled[extents],
-        )
+        in_memory = (local < self.in_memory) & self._loaded[extents]
+        spilled = (local < self.spill_end) & self._spilled[extents]
         return np.where(in_memory, MEMORY, np.where(spilled, SPILL, NOT_HELD))
 
     def views(self, slots: np.ndarray) -> dict[str, Views]:
@@ -70,10 +68,8 @@ class Table:
         for name, size in self._sizes.items():
             column = self._columns[name]
             room = self._pool.empty((len(rows) * length, *column.shape[1:]), column.dtype)
-            copies[name], offsets = (
-                Views.of(room, np.arange(len(rows)) * length),
-                rows * size + self._spill_starts[name],
-            )
+            copies[name] = Views.of(room, np.arange(len(rows)) * length)
+            offsets = rows * size + self._spill_starts[name]
             read_spill(self._spill, offsets, copies[name].addresses, size * length, workers)
         return copies
 

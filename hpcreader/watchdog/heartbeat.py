@@ -20,7 +20,7 @@ class Heartbeat:
         self._timeout, self._rank, self._silent_for = timeout, cluster.rank, 0.0
         self._table = cluster.node_array((cluster.size, TOLD.start + NEWS), np.float64)
         self._far = cluster.node_of != cluster.node
-        between_nodes = cluster.nodes > 1 and cluster.threads_may_call_mpi
+        between_nodes = cluster.nodes > 1 and cluster.allows_threads
         channel = cluster.channel(min(cluster.local_rank, 1)) if between_nodes else None
         self._channel = channel if cluster.local_rank == 0 else None
         #: Whether another node would notice this rank's silence.

@@ -23,7 +23,7 @@ class PassWatch:
         self._cluster, self._ranks_per_replica, self._roles = cluster, ranks_per_replica, roles
         stride = ranks_per_replica if ranks_per_replica < cluster.size else 1
         self._before = (cluster.rank - stride) % cluster.size
-        self._channel = cluster.channel() if cluster.size > 1 and cluster.threads_may_call_mpi else None
+        self._channel = cluster.channel() if cluster.size > 1 and cluster.allows_threads else None
         self._mine: History | None = None  # as it was last sent
         self._theirs: History | None = None
         self._rest, self._heard_the_last, self._lock = 0.0, False, threading.Lock()

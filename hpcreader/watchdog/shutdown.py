@@ -129,7 +129,7 @@ class Shutdown:
         return True
 
     def _close_in_background(self) -> None:
-        if self._cluster.threads_may_call_mpi:
+        if self._cluster.allows_threads:
             self._closer = threading.Thread(target=self.close_or_end_job, name="hpcreader-close", daemon=True)
             try:
                 self._closer.start()

@@ -48,7 +48,7 @@ def read_in_each_way(reader, folder):
         assert stats["decoded_on_gpu"] and stats["bytes_received"]
         assert (stats["store"]["hold"] == "partly decoded") == (store == {"max_mem": 150_000})
     with hpcreader.open(made.config(reader, data_store={"decode": "gpu", "hold": "encoded", "copies": "node"})) as data:
-        flags = data["train"]._fetcher.supply.encoded[0].store.decoder.usual
+        flags = data["train"]._fetcher.supply.encoded[0].store.decoder.suits_gpu
         assert flags.tolist() == [sample % 7 not in UNUSUAL for sample in range(42)]  # whichever node read them
 
 

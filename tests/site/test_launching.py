@@ -9,7 +9,7 @@ def where():
     from hpcreader.comm.mpi.facts import library
 
     cluster = join()
-    return cluster.node, cluster.local_rank, cluster.threads_may_call_mpi, library()
+    return cluster.node, cluster.local_rank, cluster.allows_threads, library()
 
 
 @pytest.mark.parametrize(("ranks", "nodes"), [(2, 1), (4, 3)])
