@@ -16,6 +16,7 @@ from hpcreader.exchange import reply
 from hpcreader.exchange.base import rows_by_node
 from hpcreader.exchange.supply import EncodedSupply, RunSupply, StaticSupply, Supply
 from hpcreader.kernels.buffer import BatchBuffer
+from hpcreader.kernels.tables import AXES
 from hpcreader.order import Order
 from hpcreader.store.corpus_store import CorpusStore
 from hpcreader.store.reading import RecordReader
@@ -140,8 +141,9 @@ class RoleSupply:
 
 
 def _suits_runs(strand: Strand, store: Store, pipeline: BoundPipeline) -> bool:
-    """Whether its windows are small rows that follow each other in a table, and that no transform changes."""
-    touched = {name for step in pipeline.steps for name in step.on.names} | pipeline.coefficients.keys()
+    """Whether its windows are small rows that follow each other in a table, and that are at most scaled."""
+    touched = {name for step in pipeline.steps for name in step.on.names}
+    touched |= {name for name in pipeline.coefficients if len(pipeline.fields[name].shape) > AXES}
     size = sum(row_sizes({name: pipeline.sent[name].row for name in strand.names}).values())
     return (
         isinstance(store.layout, Table)

@@ -181,6 +181,8 @@ class ColumnPlan:
 
     def placed_into(self, targets: np.ndarray, coefficients: Coefficients | None) -> list[Pass]:
         """As `into`, but with no short cut for a plain copy."""
+        if coefficients and np.ndim(coefficients[0]) < len(self.source.shapes):  # they are for each row of a window
+            coefficients = coefficients[0][None], coefficients[1][None]
         last = self._place(targets, FLOAT32 if coefficients else self.dtype, coefficients)
         return [*self._narrowed_passes(), last._replace(from_scratch=bool(self.passes))]
 

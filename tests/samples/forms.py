@@ -88,6 +88,23 @@ def tokens(folder):
     )
 
 
+def series(folder):
+    rng = np.random.default_rng(3)
+    readings, load = rng.integers(0, 999, (60, 4)).astype(np.float32), rng.integers(0, 999, 60).astype(np.int16)
+    fields = {"past": {"path": "readings", "offsets": "-5:0"}, "future": {"path": "load", "offsets": "0:3"}}
+    transforms = [
+        {"normalize": {"means": MEANS.tolist(), "stddevs": STDDEVS.tolist(), "fields": ["past"]}},
+        {"scale": {"scale": 0.5, "fields": ["future"]}},
+    ]
+    files = listed(folder, "meters.txt", [write(folder / "meters.h5", readings=readings, load=load)])
+    scaled = ((readings - MEANS) / STDDEVS).astype(np.float32)
+    return Form(
+        {"name": "hdf5", "sample_list": files, "sample": "window", "fields": fields, "transforms": transforms},
+        anchors([60], 5, 2),
+        lambda i: {"past": scaled[i - 5 : i], "future": load[i : i + 3] / np.float32(2)},
+    )
+
+
 def molecules(count=41, seed=2):
     rng = np.random.default_rng(seed)
     sizes = rng.integers(1, 12, count)
@@ -125,4 +142,4 @@ def plain(batch):
     ]
 
 
-FORMS = {form.__name__: form for form in (windows, rollouts, tokens, graphs)}
+FORMS = {form.__name__: form for form in (windows, rollouts, tokens, series, graphs)}
