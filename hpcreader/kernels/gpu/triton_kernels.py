@@ -3,6 +3,9 @@
 All their arguments are plain numbers and addresses, and none is specialised on, so each is compiled once for its types.
 """
 
+# Before Triton 3.4, `tl.uint8 == KIND` is false for every KIND, so KIND must be on the left.
+# ruff: noqa: SIM300
+
 import triton
 import triton.language as tl
 
@@ -22,7 +25,7 @@ kernel = triton.jit(do_not_specialize=["table", "n", "count", "down", "across", 
 
 @triton.jit
 def _at(address, kind: tl.constexpr):
-    return address.to(tl.pointer_type(kind))
+    return address.to(tl.pointer_type(tl.full((1,), 0, kind).dtype))  # Triton 3.1 refuses `kind` itself
 
 
 @triton.jit
@@ -168,7 +171,7 @@ def _blend(
 ):
     top, row_count, row_centre, row_reach, row_total = _taps(y, height, new_height, ANTIALIAS)
     left, column_count, centre, reach, total = _taps(x, width, new_width, ANTIALIAS)
-    zeros = (wanted * 0).to(tl.int32) if tl.uint8 == KIND else (wanted * 0).to(KIND)
+    zeros = (wanted * 0).to(tl.int32) if KIND == tl.uint8 else (wanted * 0).to(KIND)
     values, so_far = zeros, 0 * x
     for j in range(column_count):
         distance = _closeness(left + j, width, new_width, centre, reach)
@@ -179,11 +182,11 @@ def _blend(
             pixels = tl.load(at, wanted & (distance > 0) & (row_distance > 0), other=0).to(zeros.dtype)
             line += pixels * _weight(row_so_far, row_distance, row_total, KIND)
             row_so_far += row_distance
-        if tl.uint8 == KIND:
+        if KIND == tl.uint8:
             line = (line + LINE_UNIT // 2) // LINE_UNIT
         values += line * _weight(so_far, distance, total, KIND)
         so_far += distance
-    if tl.uint8 == KIND:
+    if KIND == tl.uint8:
         values = (values + PIXEL_UNIT // 2) // PIXEL_UNIT
     return values
 
@@ -206,11 +209,11 @@ def _closeness(pixel, old, new, centre, reach):
 
 @triton.jit
 def _weight(so_far, closeness, total, KIND: tl.constexpr):
-    if tl.uint8 == KIND:
+    if KIND == tl.uint8:
         unit = tl.div_rn(tl.full(total.shape, WHOLE_WEIGHT, tl.float32), total.to(tl.float32))
         due, given = (so_far + closeness).to(tl.float32) * unit + 0.5, so_far.to(tl.float32) * unit + 0.5
         weight = due.to(tl.int32) - given.to(tl.int32)
-    elif tl.float32 == KIND:
+    elif KIND == tl.float32:
         weight = tl.div_rn(closeness.to(tl.float32), total.to(tl.float32))
     else:
         weight = closeness.to(tl.float64) / total.to(tl.float64)
