@@ -56,7 +56,10 @@ def _able_to_place(pipeline: BoundPipeline, delivery: Delivery) -> Delivery:
 
 
 def _try(jpegs: GpuJpegs, role: RoleSupply, supply: EncodedSupply, delivery: Delivery, holes: np.ndarray) -> None:
-    ids, keys = role.order.keys_at(0, np.arange(min(role.order.size, LOOKED_AT)))
+    order = role.order
+    spread = order.ids_of(np.linspace(0, order.count - 1, LOOKED_AT).astype(np.int64))  # for a mix's rare parts
+    keys = np.union1d(order.keys_at(0, np.arange(min(order.size, LOOKED_AT)))[1], spread)
+    ids = order.ids_in(keys)
     keys, node = keys[supply.takes(ids) & ~np.isin(ids, holes)], supply.store.cluster.node
     keys = (keys if supply.is_local else keys[supply.owners(keys) == node])[:TRIED]
     if not len(keys):
