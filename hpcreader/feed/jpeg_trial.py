@@ -10,7 +10,7 @@ from hpcreader.exchange.supply import EncodedSupply
 from hpcreader.feed import cuda
 from hpcreader.feed.delivery import Delivery
 from hpcreader.feed.gpu_jpegs import GpuJpegs
-from hpcreader.feed.gpu_trial import LOOKED_AT, TRIED, describe, values_of
+from hpcreader.feed.gpu_trial import LOOKED_AT, TRIED, describe, values_of, work_for_cpu
 from hpcreader.kernels.buffer import BatchBuffer, as_plan
 from hpcreader.transforms import BoundPipeline
 
@@ -44,8 +44,8 @@ def start_decoding(
 def _able_to_place(pipeline: BoundPipeline, delivery: Delivery) -> Delivery:
     if not cuda.is_nvidia(delivery.device):
         raise ValueError("it is not NVIDIA's")
-    if pipeline.has_user_steps:
-        raise ValueError("a `call` needs the pixels on the CPU")
+    if work := work_for_cpu(pipeline):
+        raise ValueError(f"{work} needs the samples on the CPU")
     from hpcreader.feed.in_place import InPlaceDelivery  # which imports Triton
 
     if isinstance(delivery, InPlaceDelivery):
@@ -56,7 +56,10 @@ def _able_to_place(pipeline: BoundPipeline, delivery: Delivery) -> Delivery:
 
 
 def _try(jpegs: GpuJpegs, role: RoleSupply, supply: EncodedSupply, delivery: Delivery, holes: np.ndarray) -> None:
-    ids, keys = role.order.keys_at(0, np.arange(min(role.order.size, LOOKED_AT)))
+    order = role.order
+    spread = order.ids_of(np.linspace(0, order.count - 1, LOOKED_AT).astype(np.int64))  # for a mix's rare parts
+    keys = np.union1d(order.keys_at(0, np.arange(min(order.size, LOOKED_AT)))[1], spread)
+    ids = order.ids_in(keys)
     keys, node = keys[supply.takes(ids) & ~np.isin(ids, holes)], supply.store.cluster.node
     keys = (keys if supply.is_local else keys[supply.owners(keys) == node])[:TRIED]
     if not len(keys):
