@@ -24,7 +24,7 @@ def real_gpu():
 @pytest.fixture
 def interpreted(fake_cuda, monkeypatch):
     """A stand-in that reads the store in place, with Triton's interpreter for its kernels."""
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", "3.2")  # before that, its interpreter stores nothing under NumPy 2
     if not os.environ.get("TRITON_INTERPRET"):
         pytest.skip("Triton compiles for the real GPU here")
     fake_cuda.read_in_place(monkeypatch)

@@ -86,7 +86,7 @@ def on_a_made_up_gpu(readers):
 
 
 def test_samples_from_other_nodes_do_too(tmp_path):
-    pytest.importorskip("triton")
+    pytest.importorskip("triton", "3.2")
     readers = [READERS[kind](tmp_path) for kind in ("crops", "rows")]
     results = [pair for rank in on_ranks(on_a_made_up_gpu, readers, ranks=2, nodes=2).results for pair in rank]
     assert len(results) == 4 and all(ours and ours == theirs for ours, theirs in results)
