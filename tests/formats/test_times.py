@@ -70,7 +70,7 @@ def test_equal_steps_stay_equal_across_files_in_any_calendar(tmp_path, calendar)
     ]
     files = windows(*paths, time="t")
     times = np.concatenate([contents.times for contents in files.contents])
-    assert set(np.diff(times)) == {np.timedelta64(1, "D")}
+    assert np.unique(np.diff(times) / np.timedelta64(1, "D")).tolist() == [1]
     assert times[500] == instant(str(dates[500]), files.contents[0].calendar)
     if calendar != "julian":
         assert times[0].astype("i8") == cftime.date2num(dates[0], "microseconds since 1970-01-01", calendar)

@@ -126,5 +126,6 @@ for target in GPUTarget("cuda", 80, 32), GPUTarget("cuda", 90, 32), GPUTarget("h
 
 
 def test_they_compile_for_nvidia_and_amd():
+    pytest.importorskip("triton", "3.3")  # which describes a kernel to the compiler in this way
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     subprocess.run([sys.executable, "-c", COMPILE], env=environment, check=True, timeout=280)

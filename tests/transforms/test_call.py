@@ -150,7 +150,8 @@ def random_transforms(module):
         *(module.RandAugment(), module.TrivialAugmentWide(), module.AutoAugment(), module.AugMix()),
     ]
     if module is v2:
-        steps += [v2.RandomPhotometricDistort(), v2.RandomChannelPermutation(), v2.GaussianNoise()]
+        steps += [v2.RandomPhotometricDistort(), v2.RandomChannelPermutation()]
+        steps += [v2.Compose([v2.ToDtype(torch.float32, True), v2.GaussianNoise(), v2.ToDtype(torch.uint8, True)])]
     return steps
 
 
