@@ -28,6 +28,7 @@ SIZES = [(500, 375), (500, 375), (375, 500), (500, 333), (640, 480)]
 AUGMENT = [{"random_resized_crop": {"height": SIDE, "width": SIDE}}, {"horizontal_flip": {"p": 0.5}}]
 NORMALIZE = [{"normalize": {"means": MEANS, "stddevs": STDDEVS}}]
 EPOCHS = 10
+RUN_EPOCHS = {"decoded": 21, "encoded": 5}  # enough for the median to be past the first use of each buffer
 TARGETS = {"decoded": 5, "encoded": 1.3}
 
 
@@ -46,7 +47,7 @@ def measure(folder: Path, quick: bool) -> Iterator[Row]:
 
         for hold, target in TARGETS.items():
             seconds, store = alone(time_ours, folder, hold, to_float, epochs)
-            by_command = run_rate(config(folder, hold, AUGMENT + NORMALIZE * to_float), folder, ranks=1, epochs=5)
+            by_command = run_rate(config(folder, hold, AUGMENT + NORMALIZE * to_float), folder, 1, RUN_EPOCHS[hold])
             note = f"{store}; {len(paths):,} files of {kilobytes:.0f} kB; `run`: {by_command:,.0f}; {others}"
             ours = later_rate(seconds, len(paths))
             yield Row(f"images held {hold}, to {output}", ours, best, rates[best], "images/s", target, note=note)

@@ -72,12 +72,13 @@ def python_calls(config: dict) -> float:
 def crops(folder: Path) -> list[float]:
     config = images.config(folder, "decoded", images.AUGMENT)
     with hpcreader.open(config, overrides=["threads=1"]) as one, hpcreader.open(config) as every:
-        rates = in_turns(workloads.epochs_of(one["train"], 6), workloads.epochs_of(every["train"], 6))
+        # Not in turns, or each would fetch ahead in the other's time.
+        rates = [in_turns(workloads.epochs_of(data["train"], 12))[0] for data in (one, every)]
         step = 0.85 * images.BATCH / rates[0]  # so that the reader, and not the loop, sets the pace
 
         def busy_epochs() -> int:
             samples = 0
-            for batch in (batch for _ in range(6) for batch in one["train"]):
+            for batch in (batch for _ in range(12) for batch in one["train"]):
                 samples, until = samples + len(batch["data"]), time.perf_counter() + step
                 while time.perf_counter() < until:
                     pass

@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from hpcreader.core.buffers import BufferPool, fresh_bytes
+from hpcreader.core.buffers import BufferPool, Slabs, fresh_bytes
 
 
 def test_loans_never_overlap_and_varying_sizes_do_not_pile_up():
@@ -24,3 +24,14 @@ def test_a_small_loan_does_not_hold_a_large_block():
     large = pool.empty((2**24,)).ctypes.data
     assert pool.empty((2**20,)).ctypes.data != large
     assert pool.empty((2**23,)).ctypes.data == large
+
+
+def test_pieces_of_slabs_never_overlap_and_their_memory_comes_round_again():
+    slabs, kept, addresses = Slabs(), deque(maxlen=9), set()
+    for mark, side in enumerate(np.random.default_rng(0).integers(1, 900, 400).tolist()):
+        piece = slabs.empty((side, side, 3))
+        piece[:] = mark % 256
+        kept.append((mark % 256, piece))
+        addresses.add(piece.ctypes.data >> 21)
+        assert all(each.min() == each.max() == mark for mark, each in kept)
+    assert len(addresses) < 60  # huge pages, of the 160 that were asked for in all
