@@ -47,7 +47,8 @@ def as_bytes(strings: Strings) -> list[bytes]:
 
 
 def truth(array: pa.BooleanArray) -> np.ndarray:
-    return array.to_numpy(zero_copy_only=False)
+    """Not by `to_numpy`, which imports pandas if that is installed."""
+    return np.from_dlpack(array.cast(pa.uint8())).astype(bool)
 
 
 def take(strings: Strings, indices: np.ndarray) -> Strings:
