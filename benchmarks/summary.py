@@ -32,7 +32,7 @@ TABLES = {
     ],
     "images": [
         (CROPS, "images held decoded, to uint8", FASTEST),
-        ("The same, held encoded", "images held encoded, to uint8", FASTEST),
+        ("The same JPEGs, held encoded", "images held encoded, to uint8", FASTEST),
         ("The first epoch, with `preload: background`", "preload in the background: open and the first epoch", FASTEST),
         ("Images with masks", "image and mask, resized crop", FASTEST),
         ("Detection with SSD's augmentation", "SSD 300, held decoded", FASTEST),
@@ -49,7 +49,7 @@ TABLES = {
         ("The same with `copies: node`", "field, two hosts, copies: node", FROM_FILE),
     ],
 }
-HEADLINES = ROWS, WEATHER, PATCHES, "Graphs of about 50 nodes", CROPS, "The same, held encoded"
+HEADLINES = ROWS, WEATHER, PATCHES, "Graphs of about 50 nodes", CROPS, "The same JPEGs, held encoded"
 TITLES = {
     "arrays": "Arrays",
     "science": "Windows, patches, graphs and tokens",
@@ -77,8 +77,8 @@ def table(lines: list[tuple[str, str, str]]) -> str:
 
 def fill(page: Path, tables: dict[str, list[tuple[str, str, str]]]) -> None:
     """A table's place is marked by a comment with its name."""
-    place = r"(<!-- (\w+) -->\n\n)(\|.*\n)*"
-    page.write_text(re.sub(place, lambda found: found[1] + table(tables[found[2]]), page.read_text()))
+    place = r"(<!-- (\w+) -->\n\n)((\|.*\n)+\n)?"
+    page.write_text(re.sub(place, lambda found: found[1] + table(tables[found[2]]) + "\n", page.read_text()))
 
 
 def draw(path: Path) -> None:
