@@ -62,9 +62,7 @@ def encode(kind="mp4", length=40, *, variable=False, size=(32, 64), turn=None, s
     container, codec, options = KINDS[kind]
     file = io.BytesIO()
     with av.open(file, "w", format=container) as output:
-        stream = output.add_stream(codec, rate=25, options=options)
-        stream.height, stream.width = size
-        stream.thread_count = 1
+        stream = output.add_stream(codec, rate=25, options=options, height=size[0], width=size[1], thread_count=1)
         if turn:
             stream.set_display_rotation(turn[0], hflip=turn[1])
         steps = np.random.default_rng(1).choice([1, 1, 2, 9] if variable else [1], length)
@@ -139,8 +137,8 @@ def frame_folder(folder, names):
 def written(container, codec, frames, format="rgb24", coded="yuv420p"):
     file = io.BytesIO()
     with av.open(file, "w", format=container) as output:
-        stream = output.add_stream(codec, rate=25)
-        (stream.height, stream.width), stream.pix_fmt, stream.thread_count = frames[0].shape[:2], coded, 1
+        height, width = frames[0].shape[:2]
+        stream = output.add_stream(codec, rate=25, height=height, width=width, pix_fmt=coded, thread_count=1)
         for frame in frames:
             output.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format)))
         output.mux(stream.encode())
@@ -320,6 +318,12 @@ def test_a_tail_of_zeros_is_damage(tmp_path, kind):
 @pytest.mark.parametrize("kind", ["avi", "mp4", "mkv"])
 def test_bytes_after_the_container_are_no_damage(tmp_path, kind):
     assert numbers(whole(saved(tmp_path, encode(kind) + b"\0\0\1\n a camera's trailer"))) == list(range(40))
+
+
+@pytest.mark.parametrize("kind", ["avi", "mp4"])
+def test_tags_that_are_not_utf_8_are_no_damage(tmp_path, kind):
+    assert b"Lavf" in encode(kind)  # the writer's name, which FFmpeg reads as a tag
+    assert numbers(whole(saved(tmp_path, encode(kind).replace(b"Lavf", "Café".encode("latin-1"))))) == list(range(40))
 
 
 def test_a_frame_that_the_decoder_would_patch_up_is_damaged(tmp_path):

@@ -184,7 +184,7 @@ def _open(data: np.ndarray, options: dict[str, str] | None = None) -> Iterator[A
     if not len(data):
         raise DamagedSample("the file is empty")
     try:
-        container = av.open(_Memory(data), "r", options=_OPENING | (options or {}), metadata_errors="replace")
+        container = av.open(_Memory(data), "r", options=_OPENING | (options or {}))
     except av.FFmpegError as error:
         if (name := format_of(data)) not in (None, VIDEO, "GIF"):
             raise _unsupported(f"it is {name}") from error
@@ -199,14 +199,15 @@ def _open(data: np.ndarray, options: dict[str, str] | None = None) -> Iterator[A
 def _video_stream(container: Any, data: np.ndarray) -> Any:
     cover = pyav().stream.Disposition.attached_pic
     stream = next((s for s in container.streams.video if not s.disposition & cover), None)
-    if stream and stream.codec_context and stream.width * stream.height <= _MAX_PIXELS:
-        stream.codec_context.thread_count = 1
+    decoder = stream and stream.codec_context
+    if decoder and decoder.width * decoder.height <= _MAX_PIXELS:
+        decoder.thread_count = 1
         return stream
     containers.check_chain(data, container)
     if not container.streams:
         raise DamagedSample("the video is damaged or cut short: it has no streams")
-    if stream and stream.codec_context:
-        raise DataError(f"its frames are {stream.width}x{stream.height}, which is more than {_MAX_PIXELS:,} pixels")
+    if decoder:
+        raise DataError(f"its frames are {decoder.width}x{decoder.height}, which is more than {_MAX_PIXELS:,} pixels")
     raise _unsupported("FFmpeg has no decoder for its codec" if stream else "it has no video stream")
 
 
