@@ -74,7 +74,7 @@ class Views:
     def of_arrays(cls, arrays: Sequence[np.ndarray]) -> Self:
         """One or more arrays of one type and number of axes."""
         numbers = np.array([(address_of(array), *array.shape, *array.strides) for array in arrays], np.int64).T
-        shapes, strides = np.split(numbers[1:], 2)
+        shapes, strides = numbers[1:].reshape(2, -1, len(arrays))
         packed = all(array.flags.c_contiguous for array in arrays)
         return cls(arrays[0].dtype, numbers[0].copy(), shapes, None if packed else strides, arrays)
 

@@ -74,9 +74,9 @@ class Decoder:
         encoded |= {SHAPE.format(name): np.array(decoded[name].shape) for name in self._pixels}
         return decoded
 
-    def baked(self, records: np.ndarray, decoded: Sequence[Sample]) -> dict[str, ColumnPlan]:
+    def baked(self, records: np.ndarray, decoded: dict[str, ColumnPlan]) -> dict[str, ColumnPlan]:
         try:
-            return self._pipeline.plan(plans_of(decoded), (), 0, self.baked_steps)
+            return self._pipeline.plan(decoded, (), 0, self.baked_steps)
         except UnsuitableSample as error:
             raise self._files.explain(error, records) from None
 

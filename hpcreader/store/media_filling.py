@@ -20,8 +20,11 @@ from hpcreader.store.decoder import plans_of
 from hpcreader.store.filling import HeapFiller
 from hpcreader.store.reading import WHOLE
 from hpcreader.store.store import Store
+from hpcreader.transforms.samples import Plans
 
-DECODED_AT_ONCE, MOST_AT_ONCE = 4 * 2**20, 64  # bytes and records, over which a thread spreads the cost of holding them
+#: Holding a group of records costs a millisecond of Python, for which threads take turns. So the more threads there
+#: are, the larger is each one's group: by so many bytes a thread, up to so many bytes and so many records.
+GROUP_GROWTH, LARGEST_GROUP, MOST_AT_ONCE = 2 * 2**20, 16 * 2**20, 256
 RECORD_OVERHEAD = 64  # bytes of alignment
 GPU_RATE, CORE_RATE = 10_000, 500  # photographs that an H200's decoder, and one core, decode in a second
 SAFETY = 1.1  # on estimated sizes
@@ -48,11 +51,11 @@ class MediaFiller(HeapFiller):
             try:
                 self._probed[record] = encoded = decoder.load(record, self.meter)
                 self.store.digests[record] = digest_of_file(encoded)
-                decoded = decoder.decode(record, encoded, self.meter)
-                self._look_at_samples((record,), (decoded,))
+                decoded = plans_of([decoder.decode(record, encoded, self.meter)])
+                self._look_at_samples((record,), decoded)
                 if record in self.files.skipped:
                     return 1
-                forms = plans_of([encoded]), plans_of([decoded]), decoder.baked(np.array([record]), [decoded])
+                forms = plans_of([encoded]), decoded, decoder.baked(np.array([record]), decoded)
                 sizes.append([_record_sizes(form).item() for form in forms])
             except DataError as error:  # which `skip` raises again unless it is forgiven
                 self.files.skip(self.selection.samples_of(record).item(0), error)
@@ -93,9 +96,8 @@ class MediaFiller(HeapFiller):
             yield from (partial(self._load, extent[span]) for span in spans(len(extent), at_once))
 
     def files_at_once(self) -> int:
-        return max(
-            1, min(DECODED_AT_ONCE // max(1, self._decoder.decoded_size, self._decoder.encoded_size), MOST_AT_ONCE)
-        )
+        group = min(GROUP_GROWTH * (self.store.workers.count + 1), LARGEST_GROUP)
+        return max(1, min(group // max(1, self._decoder.decoded_size, self._decoder.encoded_size), MOST_AT_ONCE))
 
     def load(self, slots: np.ndarray) -> None:
         self._decoder.expect(
@@ -140,15 +142,16 @@ class MediaFiller(HeapFiller):
                     self.files.skip(sample, error)
         if loaded:
             sound, records, encodeds, decodeds = zip(*loaded, strict=True)
-            self._look_at_samples(records, decodeds)
-            self._put(np.array(sound), np.array(records), encodeds, decodeds)
+            decoded = plans_of(decodeds)
+            self._look_at_samples(records, decoded)
+            self._put(np.array(sound), np.array(records), plans_of(encodeds), decoded)
         return len(slots)
 
-    def _look_at_samples(self, records: tuple[int, ...], decoded: tuple[Sample, ...]) -> None:
+    def _look_at_samples(self, records: tuple[int, ...], decoded: Plans) -> None:
         """Note the shapes of all the samples that these records serve, and any that cannot be had."""
         served = [self.selection.samples_of(record) for record in records]
         ids, rows = np.concatenate(served), np.repeat(np.arange(len(records)), list(map(len, served)))
-        whole = {name: plan.source for name, plan in plans_of(decoded).items()}
+        whole = {name: plan.source for name, plan in decoded.items()}
         while len(ids):
             try:
                 samples = self.store.source.cut({name: views.take(rows) for name, views in whole.items()}, ids, None)
@@ -175,11 +178,9 @@ class MediaFiller(HeapFiller):
         with self._lock:
             self._shapes = union(self._shapes or exact, exact)
 
-    def _put(
-        self, slots: np.ndarray, records: np.ndarray, encoded: tuple[Sample, ...], decoded: tuple[Sample, ...]
-    ) -> None:
+    def _put(self, slots: np.ndarray, records: np.ndarray, as_read: Plans, decoded: Plans) -> None:
         ready_heap, encoded_heap = self._heaps
-        baked, as_read = self._decoder.baked(records, decoded), plans_of(encoded)
+        baked = self._decoder.baked(records, decoded)
         with self._claiming(
             _record_sizes(baked), _record_sizes(as_read), self._decoder.in_gpu_share(records)
         ) as as_decoded:
