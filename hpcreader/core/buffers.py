@@ -14,7 +14,7 @@ HUGE_PAGE = 2**21
 SMALLEST_POOLED = 2**16  # malloc reuses smaller blocks well enough
 MOST_IDLE = 32  # so that a burst, such as a kept epoch that is let go, is given back
 LOOSEST_FIT = 4  # times its size that a loan may hold
-SLAB = 7 * 2**20  # which with its room to grow fills four huge pages
+SLAB = 7 * 2**19  # which with its room to grow fills two huge pages
 SCRATCH_BYTES = 64 * 2**20  # of records that a thread holds on their way to somewhere else
 
 
@@ -83,17 +83,16 @@ class BufferPool:
             self._returned = deque(maxlen=0)
 
 
-class Slabs:
-    """Many short-lived arrays of any size, such as decoded pictures, cut in turn from a pool's large blocks."""
+class Slabs(threading.local):
+    """Many short-lived arrays of bytes, cut in turn from large blocks. A thread's blocks are freed when it ends."""
 
     def __init__(self) -> None:
-        self._pool, self._rest, self._lock = BufferPool(), fresh_bytes(0), threading.Lock()
+        self._pool, self._rest = BufferPool(), fresh_bytes(0)
 
     def empty(self, shape: tuple[int, ...]) -> np.ndarray:
-        if (size := math.prod(shape)) > SLAB // 4:
+        if not SMALLEST_POOLED <= (size := math.prod(shape)) <= SLAB // 4:
             return self._pool.empty(shape)
-        with self._lock:
-            if size > len(self._rest):
-                self._rest = self._pool.empty((SLAB,))
-            piece, self._rest = self._rest[:size], self._rest[size:]
+        if size > len(self._rest):
+            self._rest = self._pool.empty((SLAB,))
+        piece, self._rest = self._rest[:size], self._rest[size:]
         return piece.reshape(shape)

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 
 from hpcreader.config.model import Reader
-from hpcreader.core.buffers import Slabs
 from hpcreader.core.fields import Field, Fields, Sample
 from hpcreader.core.listing import Listing
 from hpcreader.formats.base import MediaSource
@@ -58,14 +57,9 @@ class ImageSource(ImageFiles):
     def extract(self, encoded: Sample, entry: int, draw: float | None, rows: int | None = None) -> Sample:
         # Only a file that has once been decoded whole has an offset, so no damage is missed.
         if offset := int(encoded.get("size_offset", [0])[0]):
-            pixels = top.decode_top(encoded["data"], offset, self._type.bands, rows, self._pictures)
+            pixels = top.decode_top(encoded["data"], offset, self._type.bands, rows)
             return {"data": pixels.transpose(2, 0, 1)}
         return self.decode(encoded)
-
-    @cached_property
-    def _pictures(self) -> Slabs:
-        """malloc gives such sizes back to the system, and the page faults then cost a fifth of the decoding."""
-        return Slabs()
 
     @cached_property
     def _type(self) -> PixelType:

@@ -7,6 +7,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
+from hpcreader.core.buffers import Slabs
 from hpcreader.formats.image.jpeg.codes import trim_padding
 from hpcreader.formats.image.jpeg.segments import Jpeg, damaged
 from hpcreader.formats.image.picture import Picture, blaming_the_file, library, require_bounded, usual_picture
@@ -15,6 +16,9 @@ SIGNATURE = b"\xff\xd8"
 
 #: libjpeg's complaints after which it surely makes pixels up.
 _LOST_PIXELS = re.compile("premature end of data|bad huffman code|bad arithmetic code", re.IGNORECASE)
+_COLOURS = {1: "GRAY", 3: "RGB", 4: "CMYK"}
+#: malloc gives a photograph's memory back to the system, and the page faults then cost a fifth of the decoding.
+_memory = Slabs()
 
 
 def decode(encoded: np.ndarray, *, keep_grey: bool) -> tuple[Picture, np.ndarray | None]:
@@ -40,6 +44,13 @@ def decode(encoded: np.ndarray, *, keep_grey: bool) -> tuple[Picture, np.ndarray
         return _rare(mended, jpeg), None
 
 
+def pixels_of(encoded: np.ndarray | bytearray, shape: tuple[int, int, int], *, strict: bool = True) -> np.ndarray:
+    """The shape is (H, W, bands)."""
+    pixels = _memory.empty(shape)
+    simplejpeg.decode_jpeg(encoded, _COLOURS[shape[2]], buffer=pixels, strict=strict)
+    return pixels
+
+
 def _flawless(encoded: np.ndarray, keep_grey: bool) -> tuple[Picture, np.ndarray | None]:
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(encoded)
@@ -47,10 +58,10 @@ def _flawless(encoded: np.ndarray, keep_grey: bool) -> tuple[Picture, np.ndarray
         raise ValueError("simplejpeg has no name for this chroma subsampling") from None
     require_bounded(height, width)
     if colours in ("CMYK", "YCCK"):
-        return Picture(~simplejpeg.decode_jpeg(encoded, "CMYK"), "CMYK"), None  # Adobe stores its inks inverted
+        return Picture(~pixels_of(encoded, (height, width, 4)), "CMYK"), None  # Adobe stores its inks inverted
     if colours == "Gray" and keep_grey:
-        return Picture(simplejpeg.decode_jpeg(encoded, "GRAY"), "L"), encoded
-    return Picture(simplejpeg.decode_jpeg(encoded)), encoded
+        return Picture(pixels_of(encoded, (height, width, 1)), "L"), encoded
+    return Picture(pixels_of(encoded, (height, width, 3))), encoded
 
 
 def _without_zeros(jpeg: Jpeg, keep_grey: bool) -> tuple[Picture, np.ndarray | None] | None:

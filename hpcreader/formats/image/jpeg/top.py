@@ -5,7 +5,7 @@ import struct
 import numpy as np
 import simplejpeg
 
-from hpcreader.core.buffers import Slabs
+from hpcreader.formats.image.jpeg.decoding import pixels_of
 
 BASELINE_FRAME, START_OF_SCAN = 0xFFC0, 0xFFDA
 MARGIN = 4  # rows; chroma is interpolated from those below
@@ -24,15 +24,12 @@ def size_offset(encoded: np.ndarray) -> int:
     return 0
 
 
-def decode_top(encoded: np.ndarray, offset: int, bands: int, rows: int | None, memory: Slabs) -> np.ndarray:
+def decode_top(encoded: np.ndarray, offset: int, bands: int, rows: int | None) -> np.ndarray:
     """(H, W, bands), of which only the first `rows` are filled. Damage further down goes unnoticed."""
     height, width = struct.unpack_from(">HH", encoded.data, offset)
     shortened = bytearray(encoded.data)
     struct.pack_into(">H", shortened, offset, min((height if rows is None else rows) + MARGIN, height))
-    pixels = memory.empty((height, width, bands))
-    # If strict, it would object to the bytes that are left over.
-    simplejpeg.decode_jpeg(shortened, "GRAY" if bands == 1 else "RGB", buffer=pixels, strict=False)
-    return pixels
+    return pixels_of(shortened, (height, width, bands), strict=False)  # or it objects to the bytes that are left over
 
 
 def is_usual(encoded: np.ndarray) -> bool:
