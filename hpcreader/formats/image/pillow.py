@@ -62,7 +62,6 @@ class _Whole(io.BytesIO):
     must_have_more = False
 
     def read(self, size: int | None = -1) -> bytes:
-        chunk = super().read(size)
-        if self.must_have_more and size and not chunk:
+        if self.must_have_more and self.tell() >= len(self.getvalue()):
             raise EOFError("it ends before its last pixel")
-        return chunk
+        return super().read(size)
