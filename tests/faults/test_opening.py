@@ -155,14 +155,20 @@ def test_ranks_that_cannot_see_each_others_descriptors_share_by_name_and_leave_n
     assert not os.listdir(named)
 
 
-def test_each_lack_of_descriptors_is_named(configs):
-    results = [attempt(configs["many files"])]  # MPI starts, and modules are imported
+def with_ever_more_descriptors(config):
+    results = [attempt(config)]  # MPI starts, and modules are imported
     for count in range(-1, 24):
         with descriptors_left(count):
             try:
-                results.append(attempt(configs["many files"]))
+                results.append(attempt(config))
             except OSError as error:
                 results.append(str(error))
+    return results
+
+
+def test_each_lack_of_descriptors_is_named(configs):
+    # In a new process, since the reader's share of the limit grows with whatever earlier tests left open.
+    (results,) = on_ranks(with_ever_more_descriptors, configs["many files"], ranks=1).results
     assert results[-1] == ALL
     assert [result for result in results if result != ALL and "Too many open files" not in result] == []
 

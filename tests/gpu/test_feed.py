@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import threading
 import time
 
 import made
@@ -15,6 +16,7 @@ from samples import forms
 import hpcreader
 from hpcreader.exchange import reply
 from hpcreader.feed import prefetch
+from hpcreader.store.background import BackgroundPreload
 
 NORMALIZE = {"normalize": {"means": [0.485, 0.456, 0.406], "stddevs": [0.229, 0.224, 0.225]}}
 CROP = {"random_resized_crop": {"height": 17, "width": 19}}
@@ -59,10 +61,13 @@ def test_every_form_of_sample_does_too(gpu, form, tmp_path):
     assert [forms.plain(batch.to("cpu")) for batch in ours] == list(map(forms.plain, read(reader, "cpu", 1)))
 
 
-def test_the_gpu_takes_over_once_the_store_is_full(kernels, tmp_path):
+def test_the_gpu_takes_over_once_the_store_is_full(kernels, tmp_path, monkeypatch):
     reader, deadline = READERS["crops"](tmp_path), time.monotonic() + 60
+    may_end, end = threading.Event(), BackgroundPreload._settle
+    monkeypatch.setattr(BackgroundPreload, "_settle", lambda preload: may_end.wait(60) and end(preload))
     with hpcreader.open(made.config(reader, batch=5, device="cuda", data_store={"preload": "background"})) as data:
-        paths, batches = [data["train"].stats()["path"]], []
+        batches, paths = list(data["train"]), [data["train"].stats()["path"]]
+        may_end.set()
         while paths[-4:] != ["gpu"] * 4:  # by when those that were fetched ahead have come
             batches += data["train"]
             paths.append(data["train"].stats()["path"])
