@@ -79,7 +79,7 @@ def _checked(weights: np.ndarray, corpus: Corpus) -> np.ndarray:
     return weights
 
 
-def _classes(corpus: Corpus, values: np.ma.MaskedArray) -> Iterator[Group]:
+def _classes(corpus: Corpus, values: "np.ma.MaskedArray") -> Iterator[Group]:
     known, labels = np.flatnonzero(~np.ma.getmaskarray(values)), values.compressed()
     reader, words = corpus.reader, corpus.catalog.classes.get("label")
     if (labels != np.rint(labels)).any():

@@ -75,7 +75,7 @@ class FieldReader:
         self._corpus, self._excluded, self._cluster, self._meter = corpus, excluded, cluster, meter
         self._source = source  # the job's own, which is needed only for a format with no files
 
-    def values(self, name: str) -> np.ma.MaskedArray | None:
+    def values(self, name: str) -> "np.ma.MaskedArray | None":
         """The field's one number for each id. It is masked where the sample is too damaged to tell."""
         reader, catalog = self._corpus.reader, self._corpus.catalog
         spec, held = (reader.fields or {}).get(name, FieldSpec()), held_names(reader).get(name, name)
@@ -103,7 +103,7 @@ class FieldReader:
 
     def _read(
         self, name: str, measure: Measure, all_fields: bool = False, ids: np.ndarray | None = None
-    ) -> np.ma.MaskedArray | None:
+    ) -> "np.ma.MaskedArray | None":
         cluster = self._cluster
 
         def read(store: Store) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -164,7 +164,7 @@ def held_lengths(store: Store, name: str) -> np.ndarray | None:
     return lengths
 
 
-def joined(cluster: Cluster, mine: list[tuple[np.ndarray, np.ndarray]], count: int) -> np.ma.MaskedArray | None:
+def joined(cluster: Cluster, mine: list[tuple[np.ndarray, np.ndarray]], count: int) -> "np.ma.MaskedArray | None":
     """On rank 0, all ranks' numbers at their ids. The rest are masked."""
     everyones = [pair for pairs in cluster.collect(mine) for pair in pairs]
     if cluster.rank:
