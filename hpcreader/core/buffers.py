@@ -84,15 +84,19 @@ class BufferPool:
 
 
 class Slabs(threading.local):
-    """Many short-lived arrays of bytes, cut in turn from large blocks. A thread's blocks are freed when it ends."""
+    """Many short-lived arrays, cut in turn from large blocks. A thread's blocks are freed when it ends."""
 
     def __init__(self) -> None:
         self._pool, self._rest = BufferPool(), fresh_bytes(0)
 
-    def empty(self, shape: tuple[int, ...]) -> np.ndarray:
-        if not SMALLEST_POOLED <= (size := math.prod(shape)) <= SLAB // 4:
-            return self._pool.empty(shape)
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype | type = np.uint8) -> np.ndarray:
+        if not SMALLEST_POOLED <= (size := math.prod(shape) * np.dtype(dtype).itemsize) <= SLAB // 4:
+            return self._pool.empty(shape, dtype)
         if size > len(self._rest):
             self._rest = self._pool.empty((SLAB,))
-        piece, self._rest = self._rest[:size], self._rest[size:]
-        return piece.reshape(shape)
+        piece, self._rest = self._rest[:size], self._rest[size + -size % 64 :]
+        return piece.view(dtype).reshape(shape)
+
+
+#: For what decoders make. malloc gives such sizes back to the system, and page faults then cost a fifth of the decoding.
+decoding_memory = Slabs()

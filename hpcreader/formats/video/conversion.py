@@ -27,7 +27,9 @@ class Converter:
     def __call__(self, frame: Any) -> Picture:
         if self._watching:
             self._watch(frame)
-        picture = self._as_stored(frame) if self._pixels == "stored" else Picture(self._values(frame, "rgb24"))
+        if self._pixels != "stored":
+            return Picture(self._upright(self._values(frame, "rgb24"), frame))
+        picture = self._as_stored(frame)
         return picture._replace(values=self._upright(picture.values, frame))
 
     def require_content_kept(self) -> None:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
+from hpcreader.core.buffers import decoding_memory
 from hpcreader.core.errors import DamagedSample, DataError
 from hpcreader.formats.image.picture import Picture, Pixels
 from hpcreader.formats.signatures import VIDEO, format_of
@@ -107,15 +108,16 @@ def decode_some(data: np.ndarray, table: np.ndarray, wanted: np.ndarray, pixels:
     """These frames, byte for byte as `decode` gave them."""
     rows = [_Frame(*row) for row in table[wanted].tolist()]
     with suppress(DataError):
-        found = _shortcut(data, rows, Converter(pixels or "rgb8"))
-        clip = stacking.stack((found[row.packet] for row in rows if row.packet in found), len(rows)).values
+        found, convert = _shortcut(data, rows), Converter(pixels or "rgb8")
+        frames = (convert(found[row.packet]) for row in rows if row.packet in found)
+        clip = stacking.stack(frames, len(rows), decoding_memory.empty).values
         if [_digest(frame) for frame in clip] == [row.digest for row in rows]:
             return clip
     return decode(data, pixels, int(wanted.max()) + 1)[0].values[wanted]
 
 
-def _shortcut(data: np.ndarray, rows: list[_Frame], convert: Converter) -> dict[int, Picture]:
-    """Packet number to pixels, from the fewest packets that should give these frames."""
+def _shortcut(data: np.ndarray, rows: list[_Frame]) -> dict[int, Any]:
+    """Packet number to frame, from the fewest packets that should give these frames."""
     needed, found = {row.packet for row in rows}, {}
     with _open(data, _NO_TRIAL_DECODE) as stream:
         decoder, runs = stream.codec_context, _runs(rows)
@@ -126,7 +128,7 @@ def _shortcut(data: np.ndarray, rows: list[_Frame], convert: Converter) -> dict[
             run = islice(packets, key.packet - at, last + 1 - at)
             for number, packet in enumerate([*run, None], key.packet):
                 decoder.skip_frame = "DEFAULT" if packet is None or number in needed else "NONREF"
-                found.update({f.pts: convert(f) for f in _feed(stream, packet, number) if f.pts in needed})
+                found.update({f.pts: f for f in _feed(stream, packet, number) if f.pts in needed})
             decoder.flush_buffers()
             at = last + 1
     return found

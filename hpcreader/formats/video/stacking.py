@@ -1,6 +1,6 @@
 """Decoded frames, gathered in one array of bounded size."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from hpcreader.formats.image.stored import PixelType
 MAX_VIDEO_BYTES = 4 << 30
 
 
-def stack(frames: Iterator[Picture], most: int) -> Picture:
+def stack(frames: Iterator[Picture], most: int, empty: Callable[..., np.ndarray] = np.empty) -> Picture:
     """Up to `most` frames, as values of (T, H, W, bands). A video past the limit is refused at its first frame."""
     first = next(frames, None)
     if first is None:
@@ -21,7 +21,7 @@ def stack(frames: Iterator[Picture], most: int) -> Picture:
             f"{most} frames of {_size(first)} take {most * first.values.nbytes / 2**30:.1f} GiB decoded, and the limit "
             f"is {MAX_VIDEO_BYTES / 2**30:g} GiB a video: split it or scale it down"
         )
-    video = np.empty((most, *first.values.shape), first.values.dtype)
+    video = empty((most, *first.values.shape), first.values.dtype)
     video[0] = first.values
     count = 1
     for frame in frames:

@@ -7,7 +7,7 @@ import numpy as np
 import simplejpeg
 from PIL import Image
 
-from hpcreader.core.buffers import Slabs
+from hpcreader.core.buffers import decoding_memory
 from hpcreader.formats.image.jpeg.codes import trim_padding
 from hpcreader.formats.image.jpeg.segments import Jpeg, damaged
 from hpcreader.formats.image.picture import Picture, blaming_the_file, library, require_bounded, usual_picture
@@ -17,8 +17,6 @@ SIGNATURE = b"\xff\xd8"
 #: libjpeg's complaints after which it surely makes pixels up.
 _LOST_PIXELS = re.compile("premature end of data|bad huffman code|bad arithmetic code", re.IGNORECASE)
 _COLOURS = {1: "GRAY", 3: "RGB", 4: "CMYK"}
-#: malloc gives a photograph's memory back to the system, and the page faults then cost a fifth of the decoding.
-_memory = Slabs()
 
 
 def decode(encoded: np.ndarray, *, keep_grey: bool) -> tuple[Picture, np.ndarray | None]:
@@ -46,7 +44,7 @@ def decode(encoded: np.ndarray, *, keep_grey: bool) -> tuple[Picture, np.ndarray
 
 def pixels_of(encoded: np.ndarray | bytearray, shape: tuple[int, int, int], *, strict: bool = True) -> np.ndarray:
     """The shape is (H, W, bands)."""
-    pixels = _memory.empty(shape)
+    pixels = decoding_memory.empty(shape)
     simplejpeg.decode_jpeg(encoded, _COLOURS[shape[2]], buffer=pixels, strict=strict)
     return pixels
 
