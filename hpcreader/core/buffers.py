@@ -98,5 +98,5 @@ class Slabs(threading.local):
         return piece.view(dtype).reshape(shape)
 
 
-#: For what decoders make. malloc gives such sizes back to the system, and page faults then cost a fifth of the decoding.
+#: For what decoders make. malloc gives such sizes back to the system, and page faults then cost a fifth of a decode.
 decoding_memory = Slabs()
