@@ -137,7 +137,9 @@ class RoleSupply:
             yield Supply(strand, store, *common, held.foregrounds, runs)
         if held.statics:
             arrays = {name: array for name, (array, _) in held.statics.items()}
-            yield StaticSupply(Strand({name: name for name in arrays}), held.main, *common, arrays=arrays)
+            yield StaticSupply(
+                Strand({name: name for name in arrays}), held.main, *common, held.foregrounds, arrays=arrays
+            )
 
 
 def _suits_runs(strand: Strand, store: Store, pipeline: BoundPipeline) -> bool:

@@ -15,10 +15,11 @@ from hpcreader.formats import MediaSource
 from hpcreader.kernels.buffer import BatchBuffer, Part
 from hpcreader.kernels.plan import ColumnPlan
 from hpcreader.order import Order
-from hpcreader.store.foreground import Foreground
+from hpcreader.store.foreground import Foreground, StaticForeground
 from hpcreader.store.runs import find_runs
 from hpcreader.store.store import Store
 from hpcreader.transforms import BoundPipeline
+from hpcreader.transforms.bound import Draws
 
 #: Items, and the row that each has in the result. None means all its rows in order.
 Route = tuple[np.ndarray, np.ndarray | None]
@@ -37,7 +38,7 @@ class Supply:
     order: Order
     meter: Meter
     first_id: int = 0  # of its list, within a mix
-    foregrounds: Mapping[str, Foreground] = field(default_factory=dict)
+    foregrounds: Mapping[str, Foreground | StaticForeground] = field(default_factory=dict)
     runs: "RunSupply | None" = None  # which takes the windows that it can
 
     @property
@@ -77,6 +78,15 @@ class Supply:
     def owners(self, items: np.ndarray) -> np.ndarray:
         return self.store.owners(self.records(items))
 
+    def draws(self, epoch: int, keys: np.ndarray, use_store: bool) -> Draws:
+        """Of these samples, with a voxel in place of each draw that picks one."""
+        draws = self.order.draws(epoch, keys, self.pipeline.draw_counts)
+        for slot, place, mask, cropped in self.pipeline.foreground_draws:
+            if not cropped.isdisjoint(self.strand.names):
+                picks = draws[slot][:, place]
+                picks[:] = self.foregrounds[mask].voxels(self.ids(keys), picks, self.meter, use_store)
+        return draws
+
     def parts(
         self, epoch: int, items: np.ndarray, rows: np.ndarray | None = None, use_store: bool = True
     ) -> Iterator[Part | None]:
@@ -87,9 +97,7 @@ class Supply:
         Without `use_store` the items may be any node's, and all come from their files.
         """
         keys, records, pipeline = self.keys(items), self.records(items), self.pipeline
-        draws = self.order.draws(epoch, keys, pipeline.draw_counts) if pipeline.owner_steps else []
-        for (slot, place), mask in pipeline.foreground_draws.items():
-            draws[slot][:, place] = self.foregrounds[mask].voxels(records, draws[slot][:, place], self.meter, use_store)
+        draws = self.draws(epoch, keys, use_store) if pipeline.owner_steps else []
         random_clips = self.role == "train" and self.store.catalog.listing.first_frames is not None
 
         def boxes_read(some: np.ndarray, shapes: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -178,7 +186,7 @@ class StaticSupply(Supply):
             name: ColumnPlan(Views.of(array[None], np.zeros(len(items), np.int64)))
             for name, array in self.arrays.items()
         }
-        yield Part(rows, self.pipeline.plan(plans, self.order.draws(epoch, items, self.pipeline.draw_counts)))
+        yield Part(rows, self.pipeline.plan(plans, self.draws(epoch, items, use_store)))
 
 
 class EncodedSupply(Supply):

@@ -1,6 +1,7 @@
 """All that is held for one list: its rows, and any arrays that belong to a trajectory or to every sample."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -8,14 +9,15 @@ import numpy as np
 from hpcreader.catalog.mixture import Corpus
 from hpcreader.catalog.sample_map import Strand, TrajectoryStrand, as_held, sample_fields, strands_of
 from hpcreader.comm import Cluster
-from hpcreader.core.errors import ConfigError, ReaderError
+from hpcreader.core.errors import ReaderError
 from hpcreader.core.fields import Field, Fields
 from hpcreader.core.workers import Workers
 from hpcreader.formats import ArraySource, MediaSource
-from hpcreader.store.foreground import Foreground
+from hpcreader.store.foreground import Foreground, StaticForeground
 from hpcreader.store.reading import check_count
 from hpcreader.store.store import Store
 from hpcreader.transforms import BoundPipeline
+from hpcreader.transforms.bound import ForegroundDraw
 from hpcreader.transforms.call import CallResult
 from hpcreader.transforms.geometry.tile import Tile
 from hpcreader.transforms.pipeline import pipelines_of
@@ -35,13 +37,7 @@ class CorpusStore:
         self.pipelines = pipelines_of(corpus.reader, corpus.selection.roles)
         self.main = Store(as_held(corpus.reader), corpus.catalog, corpus.selection, source, cluster, workers)
         self.main.expect(lambda: {role: self.bind(role) for role in self.pipelines})
-        masks = {name for bound in self.main.bound.values() for name in bound.foreground_draws.values()}
-        if masks and len(list(self.strands())) + len(statics) + (corpus.reader.sample == "window") > 1:
-            raise ConfigError(
-                f'{corpus.reader.where}: "foreground" needs the whole sample on one node, '
-                "so it goes with neither windows nor static fields"
-            )
-        self.foregrounds = {name: Foreground(self.main, name) for name in sorted(masks)}
+        self.foregrounds = {mask: self._foreground(mask) for mask in sorted({each.mask for each in self._centring()})}
 
     @property
     def stores(self) -> list[Store]:
@@ -83,3 +79,16 @@ class CorpusStore:
         self.foregrounds.clear()
         for store in self.stores:
             store.close()
+
+    def _centring(self) -> list[ForegroundDraw]:
+        return [draw for bound in self.main.bound.values() for draw in bound.foreground_draws]
+
+    def _foreground(self, mask: str) -> Foreground | StaticForeground:
+        """Of a mask that is a window, the row nearest to the anchor decides."""
+        if mask in self.statics:
+            return StaticForeground(self.statics[mask][0])
+        strand, store = next(each for each in self.strands() if mask in each[0].names)
+        cropped = {name for draw in self._centring() if draw.mask == mask for name in draw.cropped}
+        row = replace(strand, offsets=(min(sorted(strand.offsets), key=abs),))
+        elsewhere = len(strand.offsets) > 1 or not cropped <= strand.names.keys()
+        return Foreground(store, strand.names[mask], lambda ids: row.records(ids, ids), elsewhere)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -65,6 +66,15 @@ class BoundTransform:
             raise DataError(f"a transform failed:\n{''.join(traceback.format_exception(error)).rstrip()}") from None
 
 
+class ForegroundDraw(NamedTuple):
+    """A draw that picks a voxel of a mask, for a crop of the fields `cropped`."""
+
+    slot: int
+    place: int  # among the slot's draws
+    mask: str
+    cropped: frozenset[str]
+
+
 @dataclass(frozen=True)
 class BoundPipeline:
     """The node that owns a sample plans the first steps. Those from the first that is Python are the receiver's.
@@ -90,10 +100,13 @@ class BoundPipeline:
         return self.owner_steps < len(self.steps)
 
     @cached_property
-    def foreground_draws(self) -> dict[tuple[int, int], str]:
-        """By its slot and its place there, each draw that picks a voxel, and the mask that it picks from."""
+    def foreground_draws(self) -> list[ForegroundDraw]:
         shares = [(step, getattr(step.transform, "foreground", None)) for step in self.steps[: self.owner_steps]]
-        return {(step.slot or 0, step.transform.draws - 1): share.field for step, share in shares if share}
+        return [
+            ForegroundDraw(step.slot or 0, step.transform.draws - 1, share.field, frozenset(step.on.names))
+            for step, share in shares
+            if share
+        ]
 
     @property
     def delivered(self) -> Fields:

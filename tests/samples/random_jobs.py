@@ -104,7 +104,7 @@ class Job:
         named = {"fields": planes} if planes != ["data", "seg"] or chance(rng, 0.3) else {}
         if chance(rng, 0.6):
             size = [rng.randint(2, 8) for _ in range(axes)]
-            centred = part.mask and "ground" not in planes and chance(rng, 0.6)
+            centred = part.mask and chance(rng, 0.6)
             args = dict(zip(["depth", "height", "width"][-axes:], size, strict=True)) | named | {"pad": 7}
             args |= {"foreground": {"field": part.mask, "p": 0.6}} if centred else {}
 

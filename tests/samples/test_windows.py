@@ -2,16 +2,20 @@
 
 import json
 import tracemalloc
+from itertools import product
 from random import Random
+from unittest.mock import patch
 
 import h5py
 import made
 import numpy as np
 import pytest
+from launching import on_ranks
 from order.kinds import command
-from samples import forms, random_data
+from samples import forms, random_data, running
 
 import hpcreader
+from hpcreader.store import filling
 
 
 def timed(folder, times, calendar="standard", **window):
@@ -133,3 +137,45 @@ def test_excluding_a_file_of_tokens_costs_no_memory_for_each(tmp_path):
     finally:
         tracemalloc.stop()
     assert {name.partition(":")[0] for name in names} == {"b.bin"}
+
+
+MASKS = {
+    "row": {"path": "seg", "offsets": 1},
+    "rows": {"path": "seg", "offsets": [2, 1]},
+    "trajectory": {"path": "wall"},
+    "static": {"path": "land"},
+}
+
+
+def centred_patches(configs):
+    with patch.object(filling, "EXTENT_BYTES", 1):  # so that a window's rows lie on several nodes
+        return [running.run(config, {}, 0)["seen"]["train"][0] for config in configs]
+
+
+def test_all_of_a_window_and_the_static_fields_get_the_patch_around_the_foreground(tmp_path):
+    rng, u = np.random.default_rng(0), np.arange(3 * 6 * 12 * 14.0).reshape(3, 6, 1, 12, 14)
+    inner = np.pad(np.eye(8 * 10, dtype="u1").reshape(-1, 8, 10), [(0, 0), (2, 2), (2, 2)])  # one voxel in each
+    seg, wall, land = (inner[rng.integers(80, size=shape)] for shape in [(3, 6), 3, ()])
+    file = str(tmp_path / forms.write(tmp_path / "a.h5", u=u, seg=seg, wall=wall, land=land, z=-u[0, 0, 0]))
+    reader = {"name": "hdf5", "data_filename": file, "sample": "window", "window": {"axis": 1}}
+    crop = {"height": 5, "width": 5, "fields": ["u", "z"], "foreground": {"field": "m", "p": 1}}
+    cases = list(product(MASKS, [{}, {"preload": "background"}, {"max_mem": 0, "exchange": "allgather"}]))
+    configs = []
+    for kind, store in cases:
+        mask = MASKS[kind] | {"kind": "mask"} | ({"file": file} if kind == "static" else {})
+        fields = {"u": {"offsets": [-1, 0]}, "z": {"file": file, "path": "z"}, "m": mask}
+        configs.append(
+            made.config(reader | {"fields": fields, "transforms": [{"random_crop": crop}]}, data_store=store)
+        )
+    results = on_ranks(centred_patches, configs, ranks=2, nodes=2).results
+    for (kind, _), config, *shares in zip(cases, configs, *results, strict=True):
+        found = [sample for share in shares for batch in share for sample in batch]
+        assert len(found) == 3 * {"row": 4, "rows": 3}.get(kind, 5)
+        for anchor, arrays, *_ in found + running.described(hpcreader.replay(config, epoch=0, step=0)):
+            run, step = divmod(anchor, 6)
+            mask = seg[run, step + 1] if "row" in kind else wall[run] if kind == "trajectory" else land
+            box = (..., *(slice(at - 2, at + 3) for at in np.argwhere(mask)[0]))
+            masks = seg[run, [step + 2, step + 1]] if kind == "rows" else mask
+            np.testing.assert_equal(
+                arrays, {"u": u[run, step - 1 : step + 1][box], "z": -u[0, 0, 0][box], "m": masks[box]}
+            )
