@@ -29,7 +29,7 @@ def _spec(written: object, name: str, faults: Faults, default_path: str | None =
         with faults.catching(name):
             tree["file"] = resolve_path(tree.pop("file"))
     if "column" in tree or "file" in tree:
-        pass  # with no path, a file's only array is meant
+        pass  # with no path, the file decides: its only array, or the one of this name
     elif "pack" not in tree:
         if not tree.setdefault("path", default_path):
             faults.add(name, f'each member of the pack "{name}" needs a "path"')

@@ -163,3 +163,9 @@ def test_a_mask_follows_each_geometric_transform_and_keeps_its_ids(tmp_path, nam
     batch = hpcreader.replay(written(tmp_path, keys), epoch=0, step=0)
     for image, mask in zip(batch["data"], batch["mask"], strict=True):
         assert set(mask.unique().tolist()) <= {0, 50, 100, 150} and ((image[0] - mask).abs() < 25).float().mean() > 0.9
+
+
+def test_a_static_field_and_a_column_default_to_the_array_of_their_name(folder):
+    fields = {"x": {"column": 0}, "four": {"file": "stats.h5"}}
+    batch = hpcreader.replay(written(folder, {"data_filename": "unequal.txt", "fields": fields}), epoch=0, step=0)
+    assert np.array_equal(batch["x"], X[:8]) and batch["four"].tolist() == [[1, 2, 4, 8]] * 8

@@ -101,7 +101,7 @@ def in_order_of(first: Recipes, recipes: Recipes) -> Recipes:
 def _recipe(spec: FieldSpec, name: str, tree: Tree) -> Recipe:
     if spec.pack:
         return Recipe(spec, parts=tuple(_recipe(_as_part_of(spec, part, name), name, tree) for part in spec.pack))
-    path = clean(spec.path or _only_array(name, tree))
+    path = clean(spec.path or _default_path(name, tree))
     parent, _, last = path.rpartition("/")
     if last != "*":
         return Recipe(spec, *locate(path, tree))
@@ -126,10 +126,13 @@ def _as_part_of(whole: FieldSpec, part: FieldSpec, name: str) -> FieldSpec:
     return part.model_copy(update=keys) if keys else part
 
 
-def _only_array(name: str, tree: Tree) -> str:
+def _default_path(name: str, tree: Tree) -> str:
+    """The only array, or else the one that is named as the field is."""
     paths = list(islice(tree.walk(), MAX_LISTED + 1))
     if not paths:
         raise DataError(f"has no {tree.noun}s")
+    if len(paths) > 1 and tree.array(clean(name)) is not None:
+        return name
     if len(paths) > 1:
         listed = ", ".join(sorted(paths[:MAX_LISTED])) + ", and more" * (len(paths) > MAX_LISTED)
         raise DataError(f'has several {tree.noun}s, so field "{name}" needs a "path": one of {listed}')
