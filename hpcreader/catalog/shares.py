@@ -62,7 +62,15 @@ def shares_of(mixture: Mixture, seed: int, values: dict[int, Any]) -> Shares:
 
 def field_needed(corpus: Corpus) -> str | None:
     weights = corpus.reader.weights
-    return None if weights is None else str(weights.get("field", "label")) if isinstance(weights, dict) else "label"
+    if isinstance(weights, dict) and "field" in weights:
+        return str(weights["field"])
+    return None if weights is None else _class_field(corpus)
+
+
+def _class_field(corpus: Corpus) -> str:
+    """The label, or where there is none the only field of `kind: class`."""
+    has_label = corpus.catalog.labels is not None or "label" in (corpus.reader.fields or ())
+    return "label" if has_label or len(corpus.catalog.classes) != 1 else next(iter(corpus.catalog.classes))
 
 
 def _checked(weights: np.ndarray, corpus: Corpus) -> np.ndarray:
@@ -81,7 +89,7 @@ def _checked(weights: np.ndarray, corpus: Corpus) -> np.ndarray:
 
 def _classes(corpus: Corpus, values: np.ma.MaskedArray) -> Iterator[Group]:
     known, labels = np.flatnonzero(~np.ma.getmaskarray(values)), values.compressed()
-    reader, words = corpus.reader, corpus.catalog.classes.get("label")
+    reader, words = corpus.reader, corpus.catalog.classes.get(_class_field(corpus))
     if (labels != np.rint(labels)).any():
         raise DataError(f'{reader.where}: "weights" needs classes, but "label" has numbers that are not whole')
     order = np.argsort(labels, kind="stable")

@@ -218,3 +218,11 @@ def test_values_alone_leave_the_files_fields_as_they_are(tmp_path):
     (tmp_path / "rows.txt").write_text("part0.h5 0.5\npart1.h5 1.5\n")
     samples = read_all(reader | {"fields": {"weight": {"column": 1}}})
     np.testing.assert_equal(samples, {k: {"data": made.row(k), "label": k, "weight": 0.5 + k // 2} for k in range(3)})
+
+
+def test_weights_go_by_the_only_field_of_classes_where_there_is_no_label(tmp_path):
+    reader = pairs(tmp_path, data={"column": "image"}, species={"column": "species", "kind": "class"})
+    with hpcreader.open(made.config(reader | {"weights": {"jay": 1, "owl": 5}})) as data:
+        [batch] = data["train"]
+    assert sorted(batch["species"].tolist()) == [0, 1, 1, 1, 1, 1]
+    assert hpcreader.replay(data.record, epoch=0, step=0).names == batch.names
