@@ -97,9 +97,11 @@ def _classes(corpus: Corpus, values: np.ma.MaskedArray) -> Iterator[Group]:
     names = [words[number] if words else str(number) for number in classes.tolist()]
     shares = dict.fromkeys(names, 1.0) if reader.weights == "balanced" else reader.weights
     assert isinstance(shares, dict)
+    origin = corpus.catalog.listing.origin  # in a mix, another part may well have the class
     if stray := [name for name in shares if name not in names]:
         raise ConfigError(
-            f'{reader.where}: "weights" has a class with no samples: {unknown("class", stray[0], names[:100])}'
+            f'{reader.where}: "weights" has a class with no samples in {origin}: '
+            f"{unknown('class', stray[0], names[:100])}"
         )
     if missing := [name for name in names if name not in shares]:
         raise ConfigError(

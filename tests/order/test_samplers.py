@@ -214,7 +214,7 @@ def test_a_state_loads_whatever_is_excluded_and_nothing_else_moves(lists, tmp_pa
         ({"weights": {0: -1, 1: 1, 3: 1}}, "none below 0"),
         ({"weights": {0: 0, 1: 0, 3: 0}}, "not all 0"),
         ({"weights": {0: float("inf"), 1: 1, 3: 1}}, "finite"),
-        ({"weights": {0: 1, 1: 1, 2: 1, 3: 1}}, "a class with no samples"),
+        ({"weights": {0: 1, 1: 1, 2: 1, 3: 1}}, "a class with no samples in "),
         ({"weights": {0: 1, 3: 1}}, 'no share for the class "1"'),
         ({"weights": {"field": "data"}}, "one number is needed"),
         ({"weights": {"field": "v"}}, 'field "v"'),
