@@ -47,6 +47,10 @@ def normalized(means, stddevs):
     return {"transforms": [{"normalize": {"means": f"stats.h5:{means}", "stddevs": f"stats.h5:{stddevs}"}}]}
 
 
+def padded(fill):
+    return {"fields": ["small"], "transforms": [{"random_crop": {"height": 6, "width": 6, "pad": fill}}]}
+
+
 IMAGES = {"name": "image", "data_filename": "pairs.txt", "sample": None}
 FAULTS = [
     ({"sample": "window", "fields": {"x": {"offsets": "0:13"}}}, "c.yaml:1: offsets 0 to 12 fit nowhere .* 12 rows"),
@@ -64,6 +68,8 @@ FAULTS = [
     ({"shard": {"grid": [1], "sizes": [[10]]}}, r"c.yaml:1: shard: the sizes \[10\] do not add up to 11"),
     ({"exclude": ["a.h5"], "last_batch": "pad"}, "all of them are excluded or damaged"),
     ({"exclude": "a.h5:3"}, r'a text file of names, or else a list of them, such as \["a.h5:3"\]'),
+    (padded(-1), 'field "small" is uint8, which cannot hold the pad -1'),
+    (padded(0.5), "cannot hold the pad 0.5"),
     ({"weights": "balanced"}, 'for classes is "label": unknown field "label"'),
 ]
 

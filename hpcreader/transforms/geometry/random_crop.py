@@ -40,6 +40,11 @@ class RandomCrop(Crop):
         after = super().output_field(name, field)
         if too_small and self.pad is None:
             raise ConfigError(self._misfit(size))
+        is_mask = field.kind == "mask" or (self.foreground and name == self.foreground.field)
+        if self.pad and field.dtype.kind in "iu" and not is_mask:
+            limits = np.iinfo(field.dtype)
+            if self.pad % 1 or not limits.min <= self.pad <= limits.max:
+                raise ConfigError(f'field "{name}" is {field.dtype}, which cannot hold the pad {self.pad:g}')
         return after
 
     def plan(self, samples: Samples, on: Targets, draws: np.ndarray) -> Samples:
