@@ -33,6 +33,11 @@ class Format:
         """Whether its files must be opened to count their samples."""
         return "sample" in self.keys
 
+    @property
+    def describes_itself(self) -> bool:
+        """Whether its files are arrays that say their own types and shapes."""
+        return self.holds_arrays and "stored" not in self.keys
+
 
 def _needs_a_row_type(reader: Reader) -> Iterator[tuple[str, str]]:
     if not reader.stored or not reader.stored.dtype:
@@ -149,6 +154,12 @@ def _users_format(name: str) -> Format:
     if is_a("MediaSource"):
         return Format(name, LABEL_KEYS | {"fields", "pixels"})
     return Format(name, ARRAY_KEYS | {"unpack", "stored"}, samples=("row", "file", "group", "window"))
+
+
+def array_reader_of(path: str) -> str | None:
+    """The reader that an array file's suffix calls for. There is none for raw files, which must be described."""
+    name, able = path.lower().rstrip("/"), (item for item in FORMATS.items() if item[1].describes_itself)
+    return next((reader for reader, kind in able if name.endswith(kind.suffixes)), None)
 
 
 def data_suffixes(*, only_arrays: bool = False) -> tuple[str, ...]:

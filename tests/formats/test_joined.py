@@ -226,3 +226,45 @@ def test_weights_go_by_the_only_field_of_classes_where_there_is_no_label(tmp_pat
         [batch] = data["train"]
     assert sorted(batch["species"].tolist()) == [0, 1, 1, 1, 1, 1]
     assert hpcreader.replay(data.record, epoch=0, step=0).names == batch.names
+
+
+def beside(folder, **changed):
+    """Images with arrays: a mask in an `.npy`, and a depth map and a vector in an HDF5 file."""
+    pairs(folder)
+    for k in range(COUNT):
+        arrays = {"z": ids_of(k) / 2, "vector": np.arange(4) + k} | (changed if k == 3 else {})
+        np.save(folder / f"{k}.npy", arrays.get("mask", ids_of(k)))
+        with h5py.File(folder / f"{k}.h5", "w") as file:
+            file.update(arrays)
+    (folder / "l.txt").write_text("".join(f"{k}.png {k}.npy {k}.h5\n" for k in range(COUNT)))
+    fields = {"data": {"column": 0}, "mask": {"column": 1, "kind": "mask"}}
+    fields |= {"depth": {"column": 2, "path": "z", "dtype": "float32"}, "vector": {"column": 2, "select": ["1:"]}}
+    return {"name": "image", "sample_list": str(folder / "l.txt"), "fields": fields}
+
+
+@pytest.mark.parametrize("store", HOLDS)
+def test_images_may_have_array_files_beside_them(tmp_path, store):
+    flip = {"transforms": [{"horizontal_flip": {"p": 1, "fields": ["data", "depth"]}}]}
+    for k, sample in read_all(beside(tmp_path) | flip, data_store=store).items():
+        flipped = {"data": pixels(tmp_path / f"{k}.png"), "mask": ids_of(k), "depth": ids_of(k) / 2}
+        expected = {name: array[..., ::-1] for name, array in flipped.items()} | {"vector": np.arange(1, 4) + k}
+        np.testing.assert_equal(sample, expected)
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"vector": np.arange(5)}, r'field "vector", .*3.h5: it is int64 \(4\), but .* int64 \(3\)'),
+        ({"mask": np.zeros((2, 3), "u1")}, 'field "mask", .*3.npy: the mask is 2 x 3'),
+        ({"mask": np.zeros(3, "u1")}, "3.npy: an image's mask has a height and a width"),
+    ],
+)
+def test_an_array_that_does_not_suit_its_image_is_named(tmp_path, capsys, changed, message):
+    assert_fault(beside(tmp_path, **changed), message, tmp_path, capsys)
+
+
+def test_a_column_may_be_in_another_array_format(tmp_path):
+    beside(tmp_path)
+    fields = {"data": {"column": 2, "path": "z"}, "mask": {"column": 1, "kind": "mask"}}
+    reader = {"name": "hdf5", "sample_list": str(tmp_path / "l.txt"), "sample": "file", "fields": fields}
+    np.testing.assert_equal(read_all(reader), {k: {"data": ids_of(k) / 2, "mask": ids_of(k)} for k in range(COUNT)})

@@ -1,13 +1,15 @@
 """With `pixels: stored`, the first sound file says what all must be."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from hpcreader.core.errors import DataError
 from hpcreader.formats.base import Source
 from hpcreader.formats.image.picture import Picture
+
+T = TypeVar("T")
 
 MOST_TRIED = 100  # files, beyond those that may be skipped
 
@@ -34,11 +36,16 @@ def pixel_type(source: Source, look: Callable[[int], Picture]) -> PixelType:
 
 
 def first_type(source: Source, look: Callable[[int], Picture]) -> PixelType:
-    """`look` decodes some of an entry. Faulty files are left for preload to report."""
+    """`look` decodes some of an entry."""
+    return PixelType.of(first_sound(source, look))
+
+
+def first_sound(source: Source, look: Callable[[int], T]) -> T:
+    """What `look` finds in the first entry that has no fault. The others are left for preload to report."""
     listing, faults = source.listing, []
     for entry in range(min(len(listing), source.reader.max_bad_samples + MOST_TRIED)):
         try:
-            return PixelType.of(look(entry))
+            return look(entry)
         except (DataError, OSError) as error:
             kind = type(error) if isinstance(error, DataError) else DataError
             faults.append(kind(f"{listing.where(entry)}: {listing.path(entry)}: {error}"))

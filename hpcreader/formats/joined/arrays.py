@@ -1,5 +1,6 @@
 """Array files that lie side by side: a sample is the same row, group or whole of each file on its line."""
 
+import pkgutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
@@ -9,6 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from hpcreader.config.formats import array_reader_of, format_of
 from hpcreader.config.model import FieldSpec, Reader
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.columns import Ragged
@@ -29,14 +31,22 @@ def array_source(kind: Callable[[Reader, Listing], ArraySource], reader: Reader,
     for name, spec in file_fields(reader, listing).items():
         by_column[column_of(spec, listing)][name] = spec
     untimed = reader.window.model_copy(update={"time": None, "step": None, "range": None})
-    sources = [
-        kind(
-            reader.model_copy(update={"fields": by_column[column] or None, "window": untimed if k else reader.window}),
-            parallel_listing(listing, column),
-        )
-        for k, column in enumerate(sorted(by_column, key=bool) or [None])
-    ]
+    sources = []
+    for k, column in enumerate(sorted(by_column, key=bool) or [None]):
+        keys = {"fields": by_column[column] or None, "window": untimed if k else reader.window}
+        own, files = reader.model_copy(update=keys), parallel_listing(listing, column)
+        if column and (other := _other_reader(reader, files.path(0))):
+            sources.append(pkgutil.resolve_name(format_of(other).source)(own.model_copy(update={"name": other}), files))
+        else:
+            sources.append(kind(own, files))
     return JoinedArrays(reader, listing, sources)
+
+
+def _other_reader(reader: Reader, path: str) -> str | None:
+    """For a further column whose first file is named like another format, as an `.npy` mask beside HDF5 is."""
+    own, other = format_of(reader.name), array_reader_of(path)
+    is_foreign = own.describes_itself and not path.lower().rstrip("/").endswith(own.suffixes)
+    return other if is_foreign and other and reader.sample in format_of(other).samples else None
 
 
 class _Part:

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from hpcreader.config.formats import array_reader_of
 from hpcreader.config.model import FieldSpec, Reader
 from hpcreader.core.columns import Views
 from hpcreader.core.errors import ConfigError, DamagedSample
@@ -15,6 +16,7 @@ from hpcreader.core.listing import Listing
 from hpcreader.formats.arrays.casts import checked_cast
 from hpcreader.formats.base import MediaSource
 from hpcreader.formats.image.masks import MaskSource
+from hpcreader.formats.joined.beside import ArraysBeside
 from hpcreader.formats.joined.parts import blaming, column_of, file_fields, parallel_listing
 
 T = TypeVar("T")
@@ -28,9 +30,16 @@ def media_fields(reader: Reader, listing: Listing) -> dict[str, FieldSpec]:
     """Those that are decoded. If there is none, the entries are `data`, as they are without `fields`."""
     specs = file_fields(reader, listing) or {"data": FieldSpec()}
     for name, spec in specs.items():
-        if keys := sorted(ARRAY_KEYS & spec.model_dump(exclude_defaults=True).keys()):
+        keys = sorted(ARRAY_KEYS & spec.model_dump(exclude_defaults=True).keys())
+        if keys and not _has_arrays(spec, listing):
             raise field_error(reader, name, f'is decoded, so it takes no "{keys[0]}": use a transform')
     return specs
+
+
+def _has_arrays(spec: FieldSpec, listing: Listing) -> bool:
+    """Whether the field is a further column, of array files."""
+    column = column_of(spec, listing)
+    return bool(column and array_reader_of(parallel_listing(listing, column).path(0)))
 
 
 def field_error(reader: Reader, name: str, fault: str) -> ConfigError:
@@ -46,16 +55,15 @@ def media_source(kind: Any, reader: Reader, listing: Listing) -> MediaSource:
     specs = media_fields(reader, listing)
     unplaced = [name for name, spec in specs.items() if spec.column is None]
     for name, spec in specs.items():
-        if spec.path not in (None, name):
+        if spec.path not in (None, name) and not _has_arrays(spec, listing):
             raise field_error(reader, name, 'has a "path", but only tar shards have several images in a file')
         if name in unplaced and (name != unplaced[0] or ("data" in specs and name != "data")):
             raise field_error(reader, name, 'needs a "column", which names its files')
-    sources = {
-        name: (MaskSource if spec.kind == "mask" else kind)(
-            part_reader(reader, spec), parallel_listing(listing, column_of(spec, listing))
-        )
-        for name, spec in specs.items()
-    }
+    sources: dict[str, MediaSource] = {}
+    for name, spec in specs.items():
+        own = part_reader(reader, spec), parallel_listing(listing, column_of(spec, listing))
+        decoder = MaskSource if spec.kind == "mask" else kind
+        sources[name] = ArraysBeside(*own, name, spec) if _has_arrays(spec, listing) else decoder(*own)
     if list(specs) == ["data"] and not (specs["data"].dtype or specs["data"].kind):
         return kind(reader, listing)
     return JoinedMedia(reader, listing, specs, sources)
