@@ -60,6 +60,10 @@ def test_masks_pair_by_name(capsys):
     assert main(["list", "make", "w", "--masks", "w/*_seg.nii.gz", "--out", "w/b.csv"]) == 0
     assert rows("w/b.csv")[1:] == [["1.nii.gz", "1_seg.nii.gz"], ["10.nii.gz", "10_seg.nii.gz"]]
 
+    touch("k/a_x.npy", "k/a_y.npy", "k/b_0000.npy", "k/b_y.npy")
+    assert main(["list", "make", "k", "--masks", "k/*_y.npy", "--sample", "file", "--out", "k/c.csv"]) == 0
+    assert rows("k/c.csv")[1:] == [["a_x.npy", "a_y.npy"], ["b_0000.npy", "b_y.npy"]]
+
     touch("i/x/2.jpg", "m/y/1,2_depth.png")
     assert main(["list", "make", "i", "--masks", "m", "--out", "c.csv"]) == 1
     errors = capsys.readouterr().err

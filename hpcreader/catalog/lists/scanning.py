@@ -74,7 +74,10 @@ def _least_doubtful(paths: list[str]) -> list[str]:
 
 
 def pair_masks(images: list[str], masks: list[str]) -> list[str]:
-    """Each image's mask: the one with its name but for the suffix, or else with that name and an ending, as "_mask"."""
+    """Each image's mask: the one with its name but for the suffix, or else with that name and an ending, as "_mask".
+
+    Failing that, the image's name loses an ending that marks an input: "_x" as in MLPerf, or "_0000" as in nnU-Net.
+    """
     by_stem: dict[str, list[str]] = defaultdict(list)
     for mask in masks:
         by_stem[_stem(mask)].append(mask)
@@ -83,7 +86,11 @@ def pair_masks(images: list[str], masks: list[str]) -> list[str]:
     for stem in by_stem.keys() - stems:
         if ending := re.search(r"[-_.][^\W\d_]+$", stem):
             by_start[stem[: ending.start()]] += by_stem[stem]
-    found = [sorted(by_stem.get(stem) or by_start.get(stem, [])) for stem in map(_stem, images)]
+
+    def named(stem: str) -> list[str]:
+        return sorted(by_stem.get(stem) or by_start.get(stem, []))
+
+    found = [named(stem) or named(re.sub("_(x|0000)$", "", stem)) for stem in map(_stem, images)]
     faults = Faults()
     faults.add_each(np.array([not each for each in found]), lambda i: f"{quoted(images[i])} has no mask of its name")
     faults.add_each(
