@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcreader.catalog.mixture import Corpus, Mixture
+from hpcreader.config.formats import format_of
 from hpcreader.core.errors import ConfigError, DataError, unknown
 from hpcreader.order.keys import derive_key
 from hpcreader.order.samplers import Chains, Sampler, Weighted, quotas_of
@@ -68,9 +69,12 @@ def field_needed(corpus: Corpus) -> str | None:
 
 
 def _class_field(corpus: Corpus) -> str:
-    """The label, or where there is none the only field of `kind: class`."""
-    has_label = corpus.catalog.labels is not None or "label" in (corpus.reader.fields or ())
-    return "label" if has_label or len(corpus.catalog.classes) != 1 else next(iter(corpus.catalog.classes))
+    """The label. Where there is none, it is the only field of `kind: class`, or what the format calls a label."""
+    catalog = corpus.catalog
+    if catalog.labels is not None or "label" in (corpus.reader.fields or catalog.fields):
+        return "label"
+    others = [*catalog.classes, *(name for name in format_of(corpus.reader.name).label_names if name in catalog.fields)]
+    return others[0] if len(others) == 1 else "label"
 
 
 def _checked(weights: np.ndarray, corpus: Corpus) -> np.ndarray:

@@ -27,6 +27,7 @@ class Format:
     lister: str | None = None  # "module:function" that makes its listing, given the reader and the usual way to
     takes_archives: bool = False  # its list may name tar shards of its files
     folder_marks: tuple[str, ...] = ()  # if an entry is a folder, the files by which one is known under any name
+    label_names: tuple[str, ...] = ()  # fields that may have the class of a sample with no `label`
 
     @property
     def holds_arrays(self) -> bool:
@@ -122,7 +123,10 @@ FORMATS["caffe_hdf5"] = replace(FORMATS["hdf5"], grammar="paths")
 FORMATS["lbann_numpy"] = replace(FORMATS["numpy"], grammar="paths")
 
 _OTHER_NAMES = {"imagenet": "image"}
-_UNLISTED = {"dataset": Format("hpcreader.formats.dataset:DatasetSource", set(), grammar=None)}  # hpcreader.cache's
+#: hpcreader.cache's. The second part of an (input, target) pair is the field "1".
+_UNLISTED = {
+    "dataset": Format("hpcreader.formats.dataset:DatasetSource", set(), grammar=None, label_names=("1", "y", "labels"))
+}
 
 
 def reader_name(written: str) -> str | None:

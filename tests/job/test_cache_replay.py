@@ -84,6 +84,15 @@ def test_another_data_set_is_refused(run, dataset, words):
         hpcreader.replay(run[0], dataset=dataset, epoch=0, step=0)
 
 
+def test_the_class_of_a_pair_is_its_second_part():
+    items, settings = [(float(i), int(i > 1)) for i in range(12)], {"mini_batch_size": 12, "weights": "balanced"}
+    with hpcreader.cache(items, **settings) as train:
+        [(_, labels)] = train
+    assert sorted(labels.tolist()) == [0] * 6 + [1] * 6
+    for source in settings, train.data.record:
+        assert hpcreader.replay(source, dataset=items, epoch=0, step=0)[1].tolist() == labels.tolist()
+
+
 def test_weights_come_from_the_items():
     items, settings = [{"x": i, "w": i % 3} for i in range(30)], {"mini_batch_size": 10, "weights": {"field": "w"}}
     with hpcreader.cache(items, **settings, device="cpu") as train:
