@@ -111,7 +111,9 @@ class Window(Section):
     @field_validator("range", mode="before")
     @classmethod
     def _dates_as_text(cls, ends: Any) -> Any:
-        return [None if end is None else str(end) for end in ends] if isinstance(ends, list | tuple) else ends
+        if ends is not None and not (isinstance(ends, list | tuple) and len(ends) == 2):
+            raise ValueError("should be [from, to], with null for an open end")
+        return ends and [None if end is None else str(end) for end in ends]
 
 
 class Shard(Section):

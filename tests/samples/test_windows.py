@@ -56,6 +56,7 @@ def test_times_decide_the_anchors_in_a_job_and_from_its_record(tmp_path, times, 
     [
         (range(9), "360_day", {"range": ["2000-01-31", None]}, '"2000-01-31" is no date of the 360_day calendar'),
         ([0.25, 69.25], "noleap", {"range": [2001, 2002]}, "the times are 2000-01-01T06:00 to 2000-03-11T06:00"),
+        (range(9), "standard", {"range": ["2000-01-03"]}, r"should be \[from, to\], with null for an open end"),
         ([0, 59, 59], "360_day", {}, "a.h5:2, 2000-02-30, does not come after that of a.h5:1"),
         ([0, 1, 2.5, 4.1, 7], None, {}, "unevenly spaced"),
         (range(9), "standard", {"step": "2d"}, "is less than a step after"),
