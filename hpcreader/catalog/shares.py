@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hpcreader.catalog.mixture import Corpus, Mixture
+from hpcreader.config.formats import format_of
 from hpcreader.core.errors import ConfigError, DataError, unknown
 from hpcreader.order.keys import derive_key
 from hpcreader.order.samplers import Chains, Sampler, Weighted, quotas_of
@@ -62,7 +63,18 @@ def shares_of(mixture: Mixture, seed: int, values: dict[int, Any]) -> Shares:
 
 def field_needed(corpus: Corpus) -> str | None:
     weights = corpus.reader.weights
-    return None if weights is None else str(weights.get("field", "label")) if isinstance(weights, dict) else "label"
+    if isinstance(weights, dict) and "field" in weights:
+        return str(weights["field"])
+    return None if weights is None else _class_field(corpus)
+
+
+def _class_field(corpus: Corpus) -> str:
+    """The label. Where there is none, it is the only field of `kind: class`, or what the format calls a label."""
+    catalog = corpus.catalog
+    if catalog.labels is not None or "label" in (corpus.reader.fields or catalog.fields):
+        return "label"
+    others = [*catalog.classes, *(name for name in format_of(corpus.reader.name).label_names if name in catalog.fields)]
+    return others[0] if len(others) == 1 else "label"
 
 
 def _checked(weights: np.ndarray, corpus: Corpus) -> np.ndarray:
@@ -81,7 +93,7 @@ def _checked(weights: np.ndarray, corpus: Corpus) -> np.ndarray:
 
 def _classes(corpus: Corpus, values: "np.ma.MaskedArray") -> Iterator[Group]:
     known, labels = np.flatnonzero(~np.ma.getmaskarray(values)), values.compressed()
-    reader, words = corpus.reader, corpus.catalog.classes.get("label")
+    reader, words = corpus.reader, corpus.catalog.classes.get(_class_field(corpus))
     if (labels != np.rint(labels)).any():
         raise DataError(f'{reader.where}: "weights" needs classes, but "label" has numbers that are not whole')
     order = np.argsort(labels, kind="stable")
@@ -89,9 +101,11 @@ def _classes(corpus: Corpus, values: "np.ma.MaskedArray") -> Iterator[Group]:
     names = [words[number] if words else str(number) for number in classes.tolist()]
     shares = dict.fromkeys(names, 1.0) if reader.weights == "balanced" else reader.weights
     assert isinstance(shares, dict)
+    origin = corpus.catalog.listing.origin  # in a mix, another part may well have the class
     if stray := [name for name in shares if name not in names]:
         raise ConfigError(
-            f'{reader.where}: "weights" has a class with no samples: {unknown("class", stray[0], names[:100])}'
+            f'{reader.where}: "weights" has a class with no samples in {origin}: '
+            f"{unknown('class', stray[0], names[:100])}"
         )
     if missing := [name for name in names if name not in shares]:
         raise ConfigError(

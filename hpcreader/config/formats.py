@@ -27,11 +27,17 @@ class Format:
     lister: str | None = None  # "module:function" that makes its listing, given the reader and the usual way to
     takes_archives: bool = False  # its list may name tar shards of its files
     folder_marks: tuple[str, ...] = ()  # if an entry is a folder, the files by which one is known under any name
+    label_names: tuple[str, ...] = ()  # fields that may have the class of a sample with no `label`
 
     @property
     def holds_arrays(self) -> bool:
         """Whether its files must be opened to count their samples."""
         return "sample" in self.keys
+
+    @property
+    def describes_itself(self) -> bool:
+        """Whether its files are arrays that say their own types and shapes."""
+        return self.holds_arrays and "stored" not in self.keys
 
 
 def _needs_a_row_type(reader: Reader) -> Iterator[tuple[str, str]]:
@@ -117,7 +123,10 @@ FORMATS["caffe_hdf5"] = replace(FORMATS["hdf5"], grammar="paths")
 FORMATS["lbann_numpy"] = replace(FORMATS["numpy"], grammar="paths")
 
 _OTHER_NAMES = {"imagenet": "image"}
-_UNLISTED = {"dataset": Format("hpcreader.formats.dataset:DatasetSource", set(), grammar=None)}  # hpcreader.cache's
+#: hpcreader.cache's. The second part of an (input, target) pair is the field "1".
+_UNLISTED = {
+    "dataset": Format("hpcreader.formats.dataset:DatasetSource", set(), grammar=None, label_names=("1", "y", "labels"))
+}
 
 
 def reader_name(written: str) -> str | None:
@@ -149,6 +158,12 @@ def _users_format(name: str) -> Format:
     if is_a("MediaSource"):
         return Format(name, LABEL_KEYS | {"fields", "pixels"})
     return Format(name, ARRAY_KEYS | {"unpack", "stored"}, samples=("row", "file", "group", "window"))
+
+
+def array_reader_of(path: str) -> str | None:
+    """The reader that an array file's suffix calls for. There is none for raw files, which must be described."""
+    name, able = path.lower().rstrip("/"), (item for item in FORMATS.items() if item[1].describes_itself)
+    return next((reader for reader, kind in able if name.endswith(kind.suffixes)), None)
 
 
 def data_suffixes(*, only_arrays: bool = False) -> tuple[str, ...]:

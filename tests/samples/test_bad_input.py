@@ -47,6 +47,10 @@ def normalized(means, stddevs):
     return {"transforms": [{"normalize": {"means": f"stats.h5:{means}", "stddevs": f"stats.h5:{stddevs}"}}]}
 
 
+def padded(fill):
+    return {"fields": ["small"], "transforms": [{"random_crop": {"height": 6, "width": 6, "pad": fill}}]}
+
+
 IMAGES = {"name": "image", "data_filename": "pairs.txt", "sample": None}
 FAULTS = [
     ({"sample": "window", "fields": {"x": {"offsets": "0:13"}}}, "c.yaml:1: offsets 0 to 12 fit nowhere .* 12 rows"),
@@ -64,6 +68,8 @@ FAULTS = [
     ({"shard": {"grid": [1], "sizes": [[10]]}}, r"c.yaml:1: shard: the sizes \[10\] do not add up to 11"),
     ({"exclude": ["a.h5"], "last_batch": "pad"}, "all of them are excluded or damaged"),
     ({"exclude": "a.h5:3"}, r'a text file of names, or else a list of them, such as \["a.h5:3"\]'),
+    (padded(-1), 'field "small" is uint8, which cannot hold the pad -1'),
+    (padded(0.5), "cannot hold the pad 0.5"),
     ({"weights": "balanced"}, 'for classes is "label": unknown field "label"'),
 ]
 
@@ -163,3 +169,9 @@ def test_a_mask_follows_each_geometric_transform_and_keeps_its_ids(tmp_path, nam
     batch = hpcreader.replay(written(tmp_path, keys), epoch=0, step=0)
     for image, mask in zip(batch["data"], batch["mask"], strict=True):
         assert set(mask.unique().tolist()) <= {0, 50, 100, 150} and ((image[0] - mask).abs() < 25).float().mean() > 0.9
+
+
+def test_a_static_field_and_a_column_default_to_the_array_of_their_name(folder):
+    fields = {"x": {"column": 0}, "four": {"file": "stats.h5"}}
+    batch = hpcreader.replay(written(folder, {"data_filename": "unequal.txt", "fields": fields}), epoch=0, step=0)
+    assert np.array_equal(batch["x"], X[:8]) and batch["four"].tolist() == [[1, 2, 4, 8]] * 8
