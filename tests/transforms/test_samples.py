@@ -144,6 +144,18 @@ def test_class_ids_are_never_blended(step):
         run(sample, (name, args | both))
 
 
+@pytest.mark.parametrize(
+    ("name", "dtype", "beside"), [("y", "uint8", []), ("seg", "float32", []), ("gt_mask", "float64", ["data"])]
+)
+def test_a_mask_in_a_step_of_its_own_or_of_floats_is_not_blended_unasked(name, dtype, beside):
+    sample = {"data": np.float32(noise(3, 30, 30)), name: (noise(1, 30, 30)[0] % 2 * 9).astype(dtype)}
+    args = SIZE | {"fields": [*beside, name]}
+    with pytest.raises(ConfigError, match=rf"masks: \[{name}\]"):
+        run(sample, ("resize", args))
+    assert set(run(sample, ("resize", args | {"masks": name}))[name].flat) == {0, 9}
+    assert len(set(run(sample, ("resize", args | {"masks": []}))[name].flat)) > 2
+
+
 @pytest.mark.parametrize("dtype", ["int8", "int16", "uint16", "int64", "float16", "float32", "float64"])
 @pytest.mark.parametrize("shape", [(20, 30), (2, 20, 30), (3, 5, 20, 30)])
 def test_arrays_of_any_type_resize(dtype, shape):

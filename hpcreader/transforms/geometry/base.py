@@ -1,5 +1,6 @@
 """What the transforms that move pixels share, and the moves that keep boxes on them."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -17,6 +18,8 @@ from hpcreader.transforms.targets import Targets, Values, default_names, of_kind
 
 Size = Sequence[Each]
 SMALLEST_MAP = 8  # a smaller array whose sides divide an image's is more likely a matrix than a map of it
+PICTURE_KINDS = ("array", "image", "clip")
+MASK_NAME = re.compile(r"(?i)(?<![a-z])(mask|label|seg|segmentation)s?(?![a-z])")  # ids are often stored as floats
 
 
 class Spatial(OnPlanes):
@@ -59,12 +62,10 @@ class Resampling(Spatial):
     def output(self, fields: Fields, on: Targets) -> Fields:
         if stray := [name for name in self.masks or () if name not in on.names]:
             raise ConfigError(f'the mask "{stray[0]}" must also be among the fields: {", ".join(on.names)}')
-        blended = [name for name in on.names if fields[name].kind != "mask"]
-        whole = [name for name in blended if fields[name].dtype.kind in "iu"]
-        if self.masks is None and len(blended) > 1 and whole:
+        if self.masks is None and (doubted := _possible_masks(fields, on)):
             raise ConfigError(
-                f"blending pixels would invent class ids: say which of {', '.join(whole)} hold them, "
-                f"as `masks: [{whole[-1]}]`, or that none does, as `masks: []`"
+                f"blending pixels would invent class ids: say which of {', '.join(doubted)} hold them, "
+                f"as `masks: [{doubted[-1]}]`, or that none does, as `masks: []`"
             )
         return super().output(fields, on)
 
@@ -108,6 +109,16 @@ def pad(
 
 def _shift_boxes(samples: Samples, corner: Size, size: Size) -> Samples:
     return samples.with_boxes(lambda boxes: boxes.corners - boxes.per_corner(*corner[-2:]), size[-2:])
+
+
+def _possible_masks(fields: Fields, on: Targets) -> list[str]:
+    """Of the fields that would be blended, those that may hold class ids. A sample's only picture does not."""
+    pictures = [name for name, field in fields.items() if len(field.shape) > 1 and field.kind in PICTURE_KINDS]
+    blended = [name for name in on.names if name in pictures]
+    if len(pictures) < 2 or blended == ["data"]:
+        return []
+    kinds = {name: fields[name].dtype.kind for name in blended}
+    return [name for name, kind in kinds.items() if kind in "iu" or (kind == "f" and MASK_NAME.search(name))]
 
 
 def _leave_nothing_behind(fields: Fields, on: Targets) -> None:
