@@ -10,6 +10,7 @@ from hpcreader.transforms.base import ColumnTransform
 from hpcreader.transforms.targets import Targets, Values
 
 FEW_CHANNELS = 4
+FEWEST_LATITUDES = 32
 
 
 class OnPlanes(ColumnTransform):
@@ -46,6 +47,15 @@ def _seems_channels_last(shape: tuple[int | None, ...], spatial_axes: int) -> bo
     first, third_last, second_last, last = (length or math.inf for length in (shape[0], *shape[-3:]))
     if last <= FEW_CHANNELS < min(third_last, second_last):
         return True
-    if first <= FEW_CHANNELS or second_last == last or len(shape) == spatial_axes:
+    if second_last == last or len(shape) == spatial_axes:
         return False
+    if first <= FEW_CHANNELS:  # which may be a few times, and not channels
+        return len(shape) > 3 and FEW_CHANNELS * last <= min(third_last, second_last) < math.inf
+    if _is_globe(third_last, second_last) and not _is_globe(second_last, last):
+        return True
     return third_last == second_last or last < min(first, third_last, second_last)
+
+
+def _is_globe(latitudes: float, longitudes: float) -> bool:
+    """Whether it is a grid of square cells over the whole earth, with or without a row for each pole."""
+    return latitudes >= FEWEST_LATITUDES and longitudes in (2 * latitudes, 2 * (latitudes - 1))

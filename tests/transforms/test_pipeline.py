@@ -110,7 +110,19 @@ def test_fields_that_are_no_maps_of_the_pixels_stay_as_they_are():
 
 
 @pytest.mark.parametrize(
-    "shape", [(64, 64, 13), (768, 1152, 16), (145, 145, 200), (8, 64, 64, 13), (2, 64, 64, 3), (None, None, 13)]
+    "shape",
+    [
+        (64, 64, 13),
+        (768, 1152, 16),
+        (145, 145, 200),
+        (8, 64, 64, 13),
+        (2, 64, 64, 3),
+        (None, None, 13),
+        (1, 64, 64, 13),
+        (3, 64, 128, 7),
+        (32, 64, 69),
+        (121, 240, 138),
+    ],
 )
 def test_a_shape_that_suggests_channels_last_needs_a_word(shape):
     with pytest.raises(ConfigError, match="channels: first"):
@@ -121,7 +133,21 @@ def test_a_shape_that_suggests_channels_last_needs_a_word(shape):
 
 
 @pytest.mark.parametrize(
-    "shape", [(13, 64, 64), (73, 721, 1440), (256, 64, 64), (64, 64, 64), (4, 240, 240, 155), (13, None, None), (9, 5)]
+    "shape",
+    [
+        (13, 64, 64),
+        (73, 721, 1440),
+        (256, 64, 64),
+        (64, 64, 64),
+        (4, 240, 240, 155),
+        (13, None, None),
+        (9, 5),
+        (69, 32, 64),
+        (32, 64, 128),
+        (64, 128, 128),
+        (3, None, None, 224),
+        (1, 128, 128, 64),
+    ],
 )
 def test_usual_shapes_need_none(shape):
     assert pipeline("horizontal_flip").bind({"data": Field(UINT8, shape)}).steps
