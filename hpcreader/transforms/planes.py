@@ -1,11 +1,11 @@
-"""What the transforms share that take a field's last two axes for a height and a width."""
+"""What the transforms share that take a field's first axis for channels, or its last two for a height and a width."""
 
 import math
 from dataclasses import replace
 from typing import Literal
 
 from hpcreader.core.errors import ConfigError
-from hpcreader.core.fields import Fields
+from hpcreader.core.fields import Field, Fields
 from hpcreader.transforms.base import ColumnTransform
 from hpcreader.transforms.targets import Targets, Values
 
@@ -13,9 +13,19 @@ FEW_CHANNELS = 4
 FEWEST_LATITUDES = 32
 
 
-class OnPlanes(ColumnTransform):
+class ChannelsFirst(ColumnTransform):
     channels: Literal["first"] | None = None  # where a shape suggests that they are last
 
+    def check_channels(self, name: str, field: Field, values: Values, spatial_axes: int = 2) -> None:
+        known, last = self.channels or values.channels_first or field.kind != "array", len(field.shape) - 1
+        if not known and _seems_channels_last(field.shape, spatial_axes):
+            raise ConfigError(
+                f'field "{name}" is {field}, and so seems to have its channels last: they must come first, as with '
+                f"`transpose: {[last, *range(last)]}`. If its last axis is a width, add `channels: first`"
+            )
+
+
+class OnPlanes(ChannelsFirst):
     @property
     def axes(self) -> int:
         """How many of the last axes it works along."""
@@ -23,17 +33,12 @@ class OnPlanes(ColumnTransform):
 
     def output(self, fields: Fields, on: Targets) -> Fields:
         for name, values in zip(on.names, on.values, strict=True):
-            field, axes = fields[name], len(fields[name].shape)
-            if axes < 2:
+            field = fields[name]
+            if len(field.shape) < 2:
                 raise ConfigError(
                     f'field "{name}" is {field}, but a height and a width are needed: give the field a shape'
                 )
-            known = self.channels or values.channels_first or field.kind != "array"
-            if not known and _seems_channels_last(field.shape, self.axes):
-                raise ConfigError(
-                    f'field "{name}" is {field}, and so seems to have its channels last: they must come first, as with '
-                    f"`transpose: {[axes - 1, *range(axes - 1)]}`. If its last axis is a width, add `channels: first`"
-                )
+            self.check_channels(name, field, values, self.axes)
         return super().output(fields, on)
 
     def output_values(self, values: Values) -> Values:

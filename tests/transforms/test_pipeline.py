@@ -153,6 +153,13 @@ def test_usual_shapes_need_none(shape):
     assert pipeline("horizontal_flip").bind({"data": Field(UINT8, shape)}).steps
 
 
+def test_rows_are_not_normalized_in_place_of_channels():
+    fields = {"data": Field(UINT8, (32, 32, 3))}
+    with pytest.raises(ConfigError, match="channels last"):
+        pipeline(("sample_normalize", {"per_channel": True})).bind(fields)
+    assert pipeline("sample_normalize", ("sample_normalize", {"per_channel": True, "channels": "first"})).bind(fields)
+
+
 @pytest.mark.parametrize(
     "step", ["sample_normalize", ("sample_normalize", {"per_channel": True}), ("adjust_contrast", {"factor": 2})]
 )

@@ -2,14 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from hpcreader.core.fields import Field
+from hpcreader.core.fields import Field, Fields
 from hpcreader.kernels.plan import ColumnPlan, blending_type
-from hpcreader.transforms.base import ColumnTransform
+from hpcreader.transforms.planes import ChannelsFirst
 from hpcreader.transforms.samples import Samples
 from hpcreader.transforms.targets import Targets, Values
 
 
-class SampleNormalize(ColumnTransform):
+class SampleNormalize(ChannelsFirst):
     """Gives each sample's field a mean of 0 and a population deviation of 1. A constant one becomes zeros.
 
     Cells that are NaN or infinite stay so, and do not count.
@@ -20,6 +20,12 @@ class SampleNormalize(ColumnTransform):
     @property
     def framewise(self) -> bool:
         return False
+
+    def output(self, fields: Fields, on: Targets) -> Fields:
+        for name, values in zip(on.names, on.values, strict=True):
+            if self.per_channel:
+                self.check_channels(name, fields[name], values)
+        return super().output(fields, on)
 
     def output_field(self, name: str, field: Field) -> Field:
         return replace(field, dtype=np.dtype(np.float32))
