@@ -22,7 +22,7 @@ from hpcreader.core.id_sets import IdRuns
 from hpcreader.core.meter import Meter
 
 #: The names of such roles. One that also says "train", as `train_eval` does, means to read the training samples.
-HELD_OUT = re.compile(r"(?i)(?!.*train)(.*[^a-z])?(valid|test|eval|tournament|h[eo]ld.?out|(val|dev)(?![a-z]))")
+HELD_OUT = re.compile(r"(?i)(?!.*train)(.*[^a-z])?(valid|test|eval|tournament|h[eo]ld.?out|(val|dev)(set)?(?![a-z]))")
 MOST_ROWS = 2**22  # of a file of windows that are compared; only tokens have more, and no times to tell them apart by
 END = 2**62  # past any row or frame
 
@@ -36,6 +36,12 @@ class _Side:
     catalog: Catalog
     role: str
     ids: np.ndarray | IdRuns | None
+
+    @property
+    def is_trained_on(self) -> bool:
+        """Under another name, such as `finetune`, it shows by being shuffled."""
+        shuffled = self.reader.shuffle and self.role == self.reader.role
+        return self.role == "train" or (shuffled and not HELD_OUT.match(self.role))
 
     def entries(self) -> np.ndarray:
         """Those that it has samples of."""
@@ -65,7 +71,7 @@ class _Side:
 def refuse_shared_samples(
     readers: Iterable[Selected], cluster: Cluster | None = None, meter: Meter | None = None
 ) -> None:
-    """Raise if a held-out role of one reader has a sample that `train` has from another, unless it `shares_samples`.
+    """Raise if a held-out role of one reader has a sample that another trains on, unless it `shares_samples`.
 
     With a cluster it is collective, and the ranks share the look at the files' folders.
     """
@@ -73,7 +79,7 @@ def refuse_shared_samples(
     pairs = [
         (train, held)
         for train, held in product(sides, sides)
-        if (train.role == "train" and HELD_OUT.match(held.role) and held.reader is not train.reader)
+        if (train.is_trained_on and HELD_OUT.match(held.role) and held.reader is not train.reader)
         and not held.reader.shares_samples
         and _read_one_array(train.reader, held.reader)
     ]
