@@ -197,7 +197,7 @@ def test_a_variable_is_as_long_as_each_unlimited_dimension(path):
 
 @pytest.mark.parametrize("name", ["v", "time"])
 @pytest.mark.parametrize("sample", ["row", "file"])
-@pytest.mark.parametrize("other", ["time lon lat", "lat time lon", "time x lat"])
+@pytest.mark.parametrize("other", ["time lon lat", "lat time lon", "time x lat", "time Longitude Latitude"])
 def test_dimensions_in_another_order_are_refused(tmp_path, name, sample, other):
     orders = ["t y x2", "time lat lon", other]
     paths = [write(tmp_path / f"{n}.nc", np.ones((2, 2, 2)), name, order.split()) for n, order in enumerate(orders)]

@@ -20,6 +20,8 @@ from hpcreader.formats.arrays.tree import Tree
 
 IDS = "ids"  # what a mask asks for, in place of a kind of number
 MAX_CHANNELS = 1 << 16  # an axis of which more is kept has no statistics for each place
+#: Files from different sources spell these dimensions differently.
+SHORT_NAMES = {"latitude": "lat", "lat": "lat", "longitude": "lon", "lon": "lon"}
 
 
 class StoredField(NamedTuple):
@@ -184,6 +186,7 @@ def _from_own_type(converter: Converter) -> Converter:
 
 
 def _dimension_claims(path: str, dimensions: tuple[str, ...]) -> Iterator[Claim]:
+    dimensions = tuple(SHORT_NAMES.get(name.lower(), name) for name in dimensions)
     for name in filter(None, dimensions):
         axes = " and ".join(f"axis {axis}" for axis, other in enumerate(dimensions) if other == name)
         remedy = "put the dimensions in one order, as `ncpdq -a` does"
