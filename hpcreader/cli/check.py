@@ -19,7 +19,7 @@ from hpcreader.core.fields import WiderFields
 from hpcreader.core.log import counted, size_text
 from hpcreader.core.meter import Meter
 from hpcreader.exchange.role_supply import RoleSupply
-from hpcreader.feed.user_steps import bound_alone
+from hpcreader.feed.user_steps import AVERAGED, bound_alone
 from hpcreader.job.agreement import agreed_config
 from hpcreader.job.rank import Rank
 from hpcreader.job.roles import check_holes, check_steps, make_order, make_steps, role_names, tiles_of
@@ -144,8 +144,10 @@ def _try_transforms(supply: RoleSupply, holes: np.ndarray) -> None:
     graphs = any(field.concat for field in pipeline.fields.values())
     ids = np.setdiff1d(order.ids_at(0, np.arange(min(order.size, SAMPLES_TRIED))), holes)
     with suppress(DamagedSample, WiderFields):  # which only reading every sample can judge
-        if len(ids) and (pipeline.has_user_steps or graphs):
-            bound_alone(supply, holes, ids).alone(0, ids)
+        if len(ids) and (pipeline.has_user_steps or graphs or pipeline.assumed_unit):
+            (steps := bound_alone(supply, holes, ids)).alone(0, ids)
+            if steps.pipeline.assumed_unit:
+                steps.check_scale(list(map(steps.averages, steps.ids_to_try(holes, AVERAGED).tolist())))
         elif len(ids) and pipeline.steps:
             for each, items, _ in supply.routes(ids):
                 list(each.parts(0, items, use_store=False) if len(items) else ())

@@ -1,11 +1,12 @@
 """A role's transforms from the first that is Python on. They run on the rank that gets the samples."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from functools import partial, reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -27,7 +28,10 @@ from hpcreader.transforms.by_row import ByRow, Rows
 from hpcreader.transforms.call import CallResult
 from hpcreader.transforms.samples import Plans
 
+T = TypeVar("T")
 TRIED = 32  # samples, from which the fields that a `call` returns are learnt
+AVERAGED = 4  # samples, which show whether floats are on the scale of their means
+OFF_SCALE = 16  # deviations, by which no such average of rightly normalized data misses the mean
 UNREPLAYABLE = "so its batches could not be replayed: take all randomness from the `rng` that it is given"
 
 
@@ -41,13 +45,13 @@ class UserSteps:
         self._spread: dict[int, SpreadStep] = {}  # by the step's number
         self._pool = shared_pool() if self._workers.count else BufferPool()
 
-    def ids_to_try(self, holes: np.ndarray) -> np.ndarray:
+    def ids_to_try(self, holes: np.ndarray, count: int = TRIED) -> np.ndarray:
         """The same samples on any number of ranks, so that a field's type is too."""
         order = self._order
-        places = np.unique(np.linspace(0, order.count - 1, TRIED).astype(np.int64))
+        places = np.unique(np.linspace(0, order.count - 1, count).astype(np.int64))
         ids = np.setdiff1d(order.ids_of(places), holes)
         return (
-            ids if len(ids) else np.setdiff1d(order.ids_of(np.arange(min(order.count, len(holes) + 1))), holes)[:TRIED]
+            ids if len(ids) else np.setdiff1d(order.ids_of(np.arange(min(order.count, len(holes) + 1))), holes)[:count]
         )
 
     def try_call(self, sample: int, node: int | None = None) -> CallResult:
@@ -84,12 +88,26 @@ class UserSteps:
         draws = self._order.draws(epoch, keys, self.pipeline.draw_counts)
         return Part(None, self._run(keys, buffer.finish(self._workers), draws, len(self.pipeline.steps), may_offload))
 
-    def alone(self, epoch: int, keys: np.ndarray) -> Columns:
-        """One batch of finished samples, on the CPU, made now from their files."""
+    def averages(self, sample: int, node: int | None = None) -> dict[str, float]:
+        """Of a finished sample's finite values, in each field whose scale `normalize` has assumed."""
+        made = sample_of(self.alone(0, np.array([sample]), node), 0)
+        finite = {name: made[name][np.isfinite(made[name])] for name in self.pipeline.assumed_unit}
+        return {name: float(values.sum(dtype=float)) / max(values.size, 1) for name, values in finite.items()}
+
+    def check_scale(self, averages: Sequence[dict[str, float]]) -> None:
+        for name, where in self.pipeline.assumed_unit.items():
+            if (average := sum(each[name] for each in averages) / max(len(averages), 1)) > OFF_SCALE:
+                raise ConfigError(
+                    f'{where}: the means and stddevs are 0..1, but field "{name}" has floats so large that the results '
+                    f"would average {average:.0f}: state `max_value`, such as 255, or 1 to take the numbers as they are"
+                )
+
+    def alone(self, epoch: int, keys: np.ndarray, node: int | None = None) -> Columns:
+        """One batch of finished samples, on the CPU, made now from their files or the store of that `node`."""
         buffer = BatchBuffer(self.pipeline.fields, len(keys), BufferPool(), self.pipeline.coefficients)
         if len(keys):
             sent = self.buffer(len(keys)) if self.pipeline.has_user_steps else buffer
-            self._supply.fill(sent, epoch, keys)
+            self._supply.fill(sent, epoch, keys, node)
             if self.pipeline.has_user_steps:
                 buffer.add(self.run(epoch, keys, sent, may_offload=False))
         with self._supply.explaining(keys):
@@ -146,13 +164,18 @@ def _plans(columns: Columns, fields: Fields) -> Plans:
 def bound_together(supply: RoleSupply, holes: np.ndarray, cluster: Cluster) -> UserSteps:
     """Each of the samples to try is tried by one rank, of the node that has it. Collective."""
     steps = UserSteps(supply)
-    if not steps.pipeline.complete:
-        ids = steps.ids_to_try(holes)
+
+    def tried(work: Callable[[int, int], T], count: int) -> list[T]:
+        ids = steps.ids_to_try(holes, count)
         mine = ids[supply.homes(ids) == cluster.node][cluster.local_rank :: cluster.local_size].tolist()
+        results = cluster.gather(cluster.agree(lambda: [work(sample, cluster.node) for sample in mine]))
+        return [result for each in results for result in each]
+
     while not steps.pipeline.complete:
-        tried = cluster.gather(cluster.agree(lambda: [steps.try_call(sample, cluster.node) for sample in mine]))
-        cluster.agree(partial(steps.bind_call, [result for results in tried for result in results]))
+        cluster.agree(partial(steps.bind_call, tried(steps.try_call, TRIED)))
     cluster.agree(partial(check_concatenated, steps.pipeline.fields))
+    if steps.pipeline.assumed_unit:
+        cluster.agree(partial(steps.check_scale, tried(steps.averages, AVERAGED)))
     return steps
 
 

@@ -79,6 +79,7 @@ class BoundPipeline:
     fields: Fields  # after all steps
     coefficients: dict[str, Coefficients]  # a last scale and bias, which go into the pass that makes the batch
     draw_counts: list[int]
+    assumed_unit: dict[str, str]  # fields whose scale only samples can show, and where each is normalized
 
     @property
     def complete(self) -> bool:

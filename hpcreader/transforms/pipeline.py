@@ -54,12 +54,14 @@ class Pipeline:
         """
         steps: list[BoundTransform] = []
         values: dict[str, Values] = {}
+        assumed: dict[str, str] = {}
         known = iter(results)
         for parsed in self._parsed:
             steps.append(step := bound_step(parsed, steps, fields, values, known))
             if step.after is None:
                 break
             fields = step.after
+            assumed = {n: assumed.get(n, step.where) for n in fields if n in values and values[n].assumed_unit}
         coefficients: dict[str, Coefficients] = {}
         while fuse and steps and _fuse(steps[-1], coefficients, len(tile.shard.grid) if tile else 0):
             fields = steps.pop().before
@@ -69,7 +71,7 @@ class Pipeline:
         owners = len(list(takewhile(lambda step: isinstance(step.transform, ColumnTransform), steps)))
         fixed = len(list(takewhile(_is_fixed, steps[:owners])))
         sent = steps[owners].before if steps[owners:] else fields
-        return BoundPipeline(tuple(steps), fixed, owners, sent, fields, coefficients, self.draw_counts)
+        return BoundPipeline(tuple(steps), fixed, owners, sent, fields, coefficients, self.draw_counts, assumed)
 
 
 def _fuse(step: BoundTransform, later: dict[str, Coefficients], tiled_axes: int) -> bool:

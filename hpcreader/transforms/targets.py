@@ -20,17 +20,20 @@ class Values:
     bgr: bool = False
     channels_first: bool = False  # the config says so, whatever the shape suggests
     largest: float = 0  # of pixels that a `call` returned as floats, and may or may not have scaled
+    assumed_unit: bool = False  # `normalize` took floats of no known scale to suit means and stddevs within 0..1
     mask: bool = False
     chosen_channels: tuple[int, tuple[int, ...]] | None = None  # as a `Field` has them
 
     @classmethod
     def of(cls, field: Field) -> "Values":
-        known = cls(None, False, False, field.channels_first, 0, field.kind == "mask", field.chosen_channels)
+        known = cls(
+            channels_first=field.channels_first, mask=field.kind == "mask", chosen_channels=field.chosen_channels
+        )
         is_pixels = field.dtype in PIXEL_TYPES and not known.mask
         return replace(known, peak=float(np.iinfo(field.dtype).max), whole=True) if is_pixels else known
 
     def rescaled(self, peak: float | None = None) -> "Values":
-        return replace(self, peak=peak, whole=False, largest=0)
+        return replace(self, peak=peak, whole=False, largest=0, assumed_unit=False)
 
     def after_call(self, field: Field, largest: float) -> "Values":
         """Of what was known, only what concerns the channels is assumed to last."""

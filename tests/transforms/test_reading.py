@@ -88,3 +88,23 @@ def test_hdf5_volumes_are_cropped_with_their_masks(tmp_path):
     [batch] = epochs(config(reader | both))
     assert (batch["volume"].shape, batch["volume"].dtype) == ((8, 2, 5, 6, 7), torch.float32)
     assert torch.equal(batch["mask"].bool(), batch["volume"][:, 0] > 0)
+
+
+@pytest.mark.parametrize("after", [[], ["horizontal_flip"]])
+@pytest.mark.parametrize("before", [[], [{"call": {"function": lambda sample, rng: sample}}]])
+def test_pixels_that_are_stored_as_floats_need_max_value(tmp_path, before, after):
+    pixels = np.random.default_rng(0).random((8, 3, 6, 6), np.float32)
+    pixels[0, 0, 0, 0] = np.nan
+
+    def normalized(array, **args):
+        np.save(tmp_path / "a.npy", array)
+        transforms = [*before, {"normalize": {"means": 0.5, "stddevs": 0.25, **args}}, *after]
+        reader = {"name": "numpy", "data_filename": str(tmp_path / "a.npy"), "sample": "row", "transforms": transforms}
+        [batch] = epochs(config(reader))
+        return batch["data"]
+
+    with pytest.raises(hpcreader.ConfigError, match=r'normalize: .* field "data" .* state `max_value`'):
+        normalized(pixels * 255)
+    np.testing.assert_allclose(normalized(pixels * 255, max_value=255), normalized(pixels), atol=1e-5)
+    pixels[0, 0, 0, 0] = 99  # as rain has, now and then
+    assert normalized(pixels).max() == 394

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 from pydantic import PositiveFloat, model_validator
 
@@ -35,7 +37,7 @@ class Normalize(Affine):
     def output(self, fields: Fields, on: Targets) -> Fields:
         for name, values in zip(on.names, on.values, strict=True):
             means, stddevs = self._kept(values)
-            expects_unit_scale = not self.max_value and max(*abs(means), *stddevs) <= UNIT
+            expects_unit_scale = self._expects_unit_scale(values)
             if fields[name].dtype.kind in "iu" and not values.peak and expects_unit_scale:
                 raise ConfigError(
                     f'field "{name}" is {fields[name].dtype}, which has no set white, but the means and stddevs are '
@@ -55,6 +57,14 @@ class Normalize(Affine):
             if peak >= 255 and 0 < max(means) <= 1:
                 raise ConfigError(f'field "{name}" is 0..{peak:g} here, but the means are 0..1: state `max_value`')
         return super().output(fields, on)
+
+    def output_values(self, values: Values) -> Values:
+        unknown = not (values.peak or values.largest)
+        return replace(values.rescaled(), assumed_unit=unknown and self._expects_unit_scale(values))
+
+    def _expects_unit_scale(self, values: Values) -> bool:
+        means, stddevs = self._kept(values)
+        return not self.max_value and bool(max(*abs(means), *stddevs) <= UNIT)
 
     def _kept(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         return of_channels(self.means, values), of_channels(self.stddevs, values, positive=True)
