@@ -13,7 +13,7 @@ from hpcreader.cli.describing import describe_role
 from hpcreader.comm import Cluster, join, launch, resources
 from hpcreader.comm.abort import end_job_on_uncaught_exception
 from hpcreader.config.model import DataStore
-from hpcreader.core.buffers import spans
+from hpcreader.core.buffers import scratch_rows, spans
 from hpcreader.core.errors import ConfigError, DamagedSample, DataError, ReaderError
 from hpcreader.core.fields import WiderFields
 from hpcreader.core.log import counted, size_text
@@ -28,7 +28,7 @@ from hpcreader.store.preload import filler_for, preload
 from hpcreader.store.store import Store
 from hpcreader.transforms.pipeline import pipelines_of
 
-SAMPLES_TRIED, GRAPHS_AT_ONCE = 4, 256
+SAMPLES_TRIED, MADE_AT_ONCE = 4, 256
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,8 +77,9 @@ def main(args: argparse.Namespace) -> None:
             with noting():
                 cluster.agree(partial(check_holes, order, opened.excluded if faults else opened.holes()))
                 cluster.from_first(partial(_try_transforms, supply, opened.holes()))
-                if args.deep and any(field.index_into for field in supply.pipeline.fields.values()):
-                    cluster.agree(partial(_try_indices, supply, opened.holes(), cluster))
+                indices = any(field.index_into for field in supply.pipeline.fields.values())
+                if args.deep and (indices or (supply.pipeline.has_user_steps and not faults)):
+                    cluster.agree(partial(_make_all, supply, opened.holes(), cluster))
             if (tiles := tiles_of(config, indexed.reader)) != [None]:
                 cluster.agree(partial(RoleSupply, opened.mixture, opened.held, order, rank.meter, 0, tiles))
 
@@ -153,12 +154,14 @@ def _try_transforms(supply: RoleSupply, holes: np.ndarray) -> None:
                 list(each.parts(0, items, use_store=False) if len(items) else ())
 
 
-def _try_indices(supply: RoleSupply, holes: np.ndarray, cluster: Cluster) -> None:
-    """Row numbers are judged only as a batch is made."""
-    order = supply.order
-    for span in list(spans(order.count, GRAPHS_AT_ONCE))[cluster.rank :: cluster.size]:
+def _make_all(supply: RoleSupply, holes: np.ndarray, cluster: Cluster) -> None:
+    """Row numbers, the user's own steps and all that follow those are judged only as a batch is made."""
+    order, steps = supply.order, None
+    at_once = min(MADE_AT_ONCE, scratch_rows(supply.size_of(supply.pipeline.sent)))
+    for span in list(spans(order.count, at_once))[cluster.rank :: cluster.size]:
         if len(ids := np.setdiff1d(order.ids_of(np.arange(span.start, span.stop)), holes)):
-            bound_alone(supply, holes, ids).alone(0, ids)
+            steps = steps or bound_alone(supply, holes, ids)
+            steps.alone(0, ids)
 
 
 def _memory_plan(settings: DataStore, stores: list[Store], nodes: int) -> Iterator[str]:

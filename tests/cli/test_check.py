@@ -5,6 +5,7 @@ import sys
 import made
 import yaml
 from launching import launch
+from PIL import Image
 
 from hpcreader.cli import main
 
@@ -38,6 +39,21 @@ def test_a_crop_that_no_image_can_give_is_a_fault(tmp_path, capsys):
     faults = capsys.readouterr().err
     assert "1 fault:" in faults
     assert '.png": ' in faults and "random_crop" in faults
+
+
+def keep(sample, rng):
+    return sample
+
+
+def test_deep_runs_the_steps_after_a_call_on_every_sample(tmp_path, capsys):
+    steps = [{"call": {"function": f"{__name__}:keep"}}, {"random_crop": {"height": 4, "width": 4}}]
+    config = write(tmp_path, made.images(tmp_path, count=90) | {"transforms": steps})
+    assert main(["check", config, "--deep"]) == 0
+    Image.new("RGB", (9, 3)).save(next(tmp_path.rglob("41.png")))
+    assert main(["check", config]) == 0
+    assert main(["check", config, "--deep"]) == 1
+    faults = capsys.readouterr().err
+    assert "1 fault:" in faults and '41.png": ' in faults and "random_crop" in faults
 
 
 def test_the_plan_knows_that_images_fall_back_to_encoded(tmp_path, capsys):
