@@ -2,7 +2,7 @@
 
 import os
 import weakref
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack
 from functools import partial
 from types import TracebackType
@@ -23,7 +23,7 @@ from hpcreader.watchdog.attendance import close_at_exit
 from hpcreader.watchdog.collectives import CollectiveClock
 from hpcreader.watchdog.departure import Progress
 from hpcreader.watchdog.pass_watch import PassWatch
-from hpcreader.watchdog.passes import RoleHistory
+from hpcreader.watchdog.passes import UNKNOWN, RoleHistory
 from hpcreader.watchdog.shutdown import Shutdown
 
 
@@ -53,8 +53,8 @@ class Data:
         # The shutdown must not refer to the reader or its roles, or a dropped reader would never become garbage.
         self._progress = _RoleProgress(self._roles)
         stop_reading = partial(_stop_reading, cluster, feeds, exchange, reading)
-        passes = _watch_passes(cluster, config, feeds)
-        self._shutdown = Shutdown(cluster, rank.watchdog, self._progress, stop_reading, watching.close, passes)
+        passes, calls = _watch_passes(cluster, config, feeds), _count_collectives(cluster, feeds)
+        self._shutdown = Shutdown(cluster, rank.watchdog, self._progress, stop_reading, watching.close, passes, calls)
         close_at_exit(config.stall_timeout)
 
     @property
@@ -130,13 +130,19 @@ class _RoleProgress:
         self._latest = Progress(tuple(role.epochs_done for role in roles), any(role.in_pass for role in roles))
 
 
+def _count_collectives(cluster: Cluster, feeds: dict[str, Feed]) -> Callable[[], int]:
+    """Give the cursors a clock, and return the watchdog's view of it."""
+    if cluster.size == 1:
+        return lambda: UNKNOWN
+    clock = CollectiveClock(cluster)
+    for feed in feeds.values():
+        feed.cursor.clock = clock
+    return clock.so_far
+
+
 def _watch_passes(cluster: Cluster, config: Config, feeds: dict[str, Feed]) -> PassWatch:
     """It keeps only the cursors, since the watchdog may outlast the store."""
     roles = [(name, _epochs_differ(feed), feed.cursor) for name, feed in feeds.items()]
-    if cluster.size > 1:
-        clock = CollectiveClock(cluster)
-        for *_, cursor in roles:
-            cursor.clock = clock
 
     def histories() -> tuple[RoleHistory, ...]:
         return tuple(RoleHistory(name, differ, *cursor.history()) for name, differ, cursor in roles)

@@ -29,7 +29,10 @@ class CollectiveClock:
 
     def __call__(self) -> int:
         """Another thread takes its batches at no fixed place among the script's calls."""
-        count = self._count() if threading.current_thread() is threading.main_thread() else None
+        return self.so_far() if threading.current_thread() is threading.main_thread() else UNKNOWN
+
+    def so_far(self) -> int:
+        count = self._count()
         return UNKNOWN if count is None or self._zero is None else count - self._zero
 
     def _count(self) -> int | None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from hpcreader.comm.cluster import Cluster
 from hpcreader.watchdog.exit_status import exit_status
 from hpcreader.watchdog.heartbeat import Heartbeat
+from hpcreader.watchdog.passes import UNKNOWN
 from hpcreader.watchdog.script import Script, in_own_call
 from hpcreader.watchdog.verdict import Doing, Leaver, Standing, harm_done
 
@@ -21,12 +22,17 @@ class Departure:
     """This is a check for the watchdog. Its owner sets the public attributes as the rank leaves."""
 
     def __init__(
-        self, cluster: Cluster, heartbeat: Heartbeat, timeout: float, progress: Callable[[], Progress]
+        self,
+        cluster: Cluster,
+        heartbeat: Heartbeat,
+        timeout: float,
+        progress: Callable[[], Progress],
+        calls: Callable[[], int],
     ) -> None:
         self.how: str | None = None  # set once this rank has left the reader
         self.closing = self.in_close = self.exited = False
         self._rank, self._heartbeat, self._progress, self._script = cluster.rank, heartbeat, progress, Script(cluster)
-        self._patience = max(timeout, 4 * GRACE)
+        self._calls, self._patience = calls, max(timeout, 4 * GRACE)
         self._epochs, self._role = progress().epochs, 0
         self._idle_for = self._held_for = self._harm_for = 0.0
 
@@ -38,7 +44,7 @@ class Departure:
         self._held_for = self._held_for + elapsed if held else 0
         if self._held_for <= GRACE:
             return None
-        leaver = Leaver(self._held_for, self._epochs, exited, failed=status != 0)
+        leaver = Leaver(self._held_for, self._epochs, exited, failed=status != 0, calls=self._calls())
         others = standings(self._heartbeat)
         harm = harm_done(leaver, others, self._heartbeat.some_out_of_sight, GRACE, self._patience)
         self._harm_for = self._harm_for + elapsed if harm else 0
@@ -57,7 +63,8 @@ class Departure:
         self._role, self._idle_for = (moved[0], 0) if moved else (self._role, self._idle_for + elapsed)
         doing, still_for = self._script.look(elapsed, bool(moved))
         doing = Doing.EXITED if exited else Doing.CLOSE if self.in_close else doing
-        return Standing(doing, still_for, self.closing, in_pass, self._role, epochs[self._role], self._idle_for)
+        calls = self._calls() if in_pass and still_for > GRACE else UNKNOWN
+        return Standing(doing, still_for, self.closing, in_pass, self._role, epochs[self._role], self._idle_for, calls)
 
 
 def standings(heartbeat: Heartbeat) -> dict[int, Standing]:

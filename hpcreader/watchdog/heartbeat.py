@@ -5,7 +5,7 @@ import numpy as np
 from hpcreader.comm.cluster import Cluster
 from hpcreader.comm.waiting import wait_until
 
-NEWS = 7  # numbers that a rank may tell
+NEWS = 8  # numbers that a rank may tell
 BEAT, URGENT, TOLD = 0, 1, slice(2, None)  # the columns of the table
 
 

@@ -12,6 +12,7 @@ from hpcreader.comm.waiting import wait_until
 from hpcreader.core.errors import ClusterError
 from hpcreader.watchdog.departure import Departure, Progress
 from hpcreader.watchdog.pass_watch import PassWatch
+from hpcreader.watchdog.passes import UNKNOWN
 from hpcreader.watchdog.script import waiting_for
 from hpcreader.watchdog.watchdog import Watchdog
 
@@ -50,12 +51,13 @@ class Shutdown:
         stop_reading: Callable[[], None],
         stop_watching: Callable[[], None],
         passes: PassWatch,
+        calls: Callable[[], int] = lambda: UNKNOWN,
     ) -> None:
         self.group, self.number = cluster.group, next(cluster.group.reader_numbers)
         self._cluster, self._channel = cluster, cluster.channel()
         self._stop_reading: Callable[[], None] | None = stop_reading
         self._stop_watching, self._passes = stop_watching, passes
-        self._departure = Departure(cluster, watchdog.heartbeat, watchdog.timeout, progress)
+        self._departure = Departure(cluster, watchdog.heartbeat, watchdog.timeout, progress, calls)
         self._manner = Manner.CLOSE
         self._manners: Gathering | None = None  # each rank's, and whether it has already begun to close
         self._closer: threading.Thread | None = None

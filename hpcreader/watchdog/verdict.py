@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple
 
+from hpcreader.watchdog.passes import UNKNOWN
+
 
 class Doing(IntEnum):
     """What a rank's script is doing."""
@@ -26,6 +28,7 @@ class Standing(NamedTuple):
     role: int = 0  # the one that moved last
     epochs: float = 0.0  # done in that role, with a fraction in mid-epoch
     idle_for: float = 0.0  # seconds since it moved
+    calls: int = 0  # the collective calls that its script has begun, which it tells once it stands still
 
 
 @dataclass(frozen=True)
@@ -36,11 +39,16 @@ class Leaver:
     epochs: tuple[float, ...]  # done in each role
     exited: bool  # otherwise it waits in one of the reader's collective calls
     failed: bool = False
+    calls: int = UNKNOWN
 
     def stopped_short_of(self, other: Standing) -> bool:
-        """Whether the other rank is in a pass that this one should have shared, unlike a validation on rank 0 alone."""
+        """Whether the other rank is in a pass that this one should have shared, unlike a validation on rank 0 alone.
+
+        If this rank has skipped steps, the other is behind it, but has begun a collective call that it never made.
+        """
         mine = self.epochs[int(other.role)]
-        return bool(other.in_pass) and other.epochs >= mine and (mine > 0 or not any(self.epochs))
+        ahead = other.epochs >= mine and (mine > 0 or not any(self.epochs))
+        return bool(other.in_pass) and (ahead or UNKNOWN < self.calls < other.calls)
 
     def is_left_behind_by(self, other: Standing) -> bool:
         """The next epoch proves nothing: all may have broken off together, and rank 0 may make one more pass."""

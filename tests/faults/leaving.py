@@ -185,6 +185,10 @@ def train():
         model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
     reach("start")
     for batch in readers[0]["train"]:
+        if case.skips and batch.step < 2 and leaves:
+            continue
+        if case.skips:
+            train_over_gloo()
         if batch.step == 2:
             reach("step")
     reach("end")

@@ -30,6 +30,7 @@ class Case:
     says: str | None = None  # unless the job is healthy
     others_when: str | None = None
     within: bool = False  # a `with` block
+    skips: bool = False  # all train in every step, but the leavers leave out the first two
     readers: int = 1
     exchange: str | None = None  # of real readers; otherwise they are stand-ins
     ranks: int = 3
@@ -95,6 +96,7 @@ CASES = {
     "real readers": [
         Case("exit 0", (1,), "step", "gloo", f"rank 1 left `with .*{WAITS}", within=True, exchange="auto", ranks=2),
         Case("exit 0", (0,), "step", "backward", f"rank 0 {UNCLOSED}, {WAITS}", exchange="allgather", ranks=2),
+        Case("exit 0", (1,), "end", "backward", f"rank 1 {UNCLOSED}, {WAITS}", skips=True, exchange="auto", ranks=2),
         Case("exit 0", (1,), "step", "read on", "rank 1 .* go on reading", "end", exchange="direct", ranks=2),
     ],
     "healthy jobs": [

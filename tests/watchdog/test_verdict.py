@@ -98,6 +98,12 @@ def test_a_rank_that_exited_long_ago(epochs, other, words):
     assert words in found if words else found is None
 
 
+@pytest.mark.parametrize(("mine", "theirs", "ends"), [(8, 9, True), (9, 9, False), (-1, 9, False), (8, -1, False)])
+def test_a_rank_that_is_behind_waits_if_it_has_begun_more_collective_calls(mine, theirs, ends):
+    for other in in_pass(0.75, 10, Doing.BACKWARD), in_pass(0.75, 1000):
+        assert bool(harm(Leaver(2000, (1, 0), exited=True, calls=mine), other._replace(calls=theirs))) == ends
+
+
 def test_with_no_rank_in_sight_only_a_failure_or_a_long_wait_in_mid_epoch_ends_the_job():
     for leaver in LEAVERS:
         overdue = leaver.exited and leaver.epochs[TRAIN] == 1.5 and leaver.seconds > PATIENCE
