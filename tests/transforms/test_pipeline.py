@@ -102,6 +102,14 @@ def test_a_field_that_covers_the_same_pixels_is_never_left_behind_unasked(mask, 
     assert pipeline((name, args | {"fields": "data"})).bind(fields).fields["mask"] == fields["mask"]
 
 
+@pytest.mark.parametrize(("name", "shape"), [("1/boxes", (None, 4)), ("gt_bbox", (4,)), ("keypoints", (17, 3))])
+def test_boxes_and_key_points_of_an_array_reader_are_never_left_behind_unasked(name, shape):
+    fields = IMAGES | {name: Field(np.dtype("float32"), shape)}
+    with pytest.raises(ConfigError, match=f'"{name}" seems to hold places in "data"'):
+        pipeline("horizontal_flip").bind(fields)
+    assert pipeline(("horizontal_flip", {"fields": "data"}), "bgr").bind(fields).fields == fields
+
+
 def test_fields_that_are_no_maps_of_the_pixels_stay_as_they_are():
     others = {"pose": Field(UINT8, (4, 4)), "points": Field(UINT8, (None, 2)), "classes": Field(UINT8, (16,))}
     assert pipeline("horizontal_flip").bind({"data": Field(UINT8, (3, 16, 16))} | others).steps

@@ -20,6 +20,7 @@ Size = Sequence[Each]
 SMALLEST_MAP = 8  # a smaller array whose sides divide an image's is more likely a matrix than a map of it
 PICTURE_KINDS = ("array", "image", "clip")
 MASK_NAME = re.compile(r"(?i)(?<![a-z])(mask|label|seg|segmentation)s?(?![a-z])")  # ids are often stored as floats
+PLACES_NAME = re.compile(r"(?i)(?<![a-z])(b?box(es)?|key_?points?|landmarks?)$")
 
 
 class Spatial(OnPlanes):
@@ -122,7 +123,7 @@ def _possible_masks(fields: Fields, on: Targets) -> list[str]:
 
 
 def _leave_nothing_behind(fields: Fields, on: Targets) -> None:
-    """Another field that covers the same pixels, such as a mask, would no longer line up with them."""
+    """Another field that covers the same pixels, such as a mask, or that points at them, would no longer line up."""
     height, width = fields[on.names[0]].shape[-2:]
 
     def covers(rows: int | None, columns: int | None) -> bool:
@@ -131,9 +132,16 @@ def _leave_nothing_behind(fields: Fields, on: Targets) -> None:
         multiple = max(rows, height) % min(rows, height) == 0
         return multiple and rows * width == columns * height and min(rows, columns) >= SMALLEST_MAP
 
+    moved = ", ".join(on.names)
     for name, field in fields.items():
-        if name not in on.names and field.kind == "array" and any(covers(*pair) for pair in pairwise(field.shape)):
-            moved = ", ".join(on.names)
+        if name in on.names or field.kind != "array":
+            continue
+        if field.shape and PLACES_NAME.search(name):
+            raise ConfigError(
+                f'field "{name}" seems to hold places in "{moved}", and would not move with its pixels: move both in a '
+                f"`call`, or write `fields: [{moved}]` to move that alone"
+            )
+        if any(covers(*pair) for pair in pairwise(field.shape)):
             raise ConfigError(
                 f'field "{name}" is {field}, so it seems to cover the pixels of "{moved}", and would not move with '
                 f"them: write `fields: [{moved}, {name}]` to move both, or `fields: [{moved}]` to move that alone"
