@@ -102,6 +102,14 @@ def test_a_field_that_covers_the_same_pixels_is_never_left_behind_unasked(mask, 
     assert pipeline((name, args | {"fields": "data"})).bind(fields).fields["mask"] == fields["mask"]
 
 
+@pytest.mark.parametrize(("name", "shape"), [("1/boxes", (None, 4)), ("gt_bbox", (4,)), ("keypoints", (17, 3))])
+def test_boxes_and_key_points_of_an_array_reader_are_never_left_behind_unasked(name, shape):
+    fields = IMAGES | {name: Field(np.dtype("float32"), shape)}
+    with pytest.raises(ConfigError, match=f'"{name}" seems to hold places in "data"'):
+        pipeline("horizontal_flip").bind(fields)
+    assert pipeline(("horizontal_flip", {"fields": "data"}), "bgr").bind(fields).fields == fields
+
+
 def test_fields_that_are_no_maps_of_the_pixels_stay_as_they_are():
     others = {"pose": Field(UINT8, (4, 4)), "points": Field(UINT8, (None, 2)), "classes": Field(UINT8, (16,))}
     assert pipeline("horizontal_flip").bind({"data": Field(UINT8, (3, 16, 16))} | others).steps
@@ -110,7 +118,19 @@ def test_fields_that_are_no_maps_of_the_pixels_stay_as_they_are():
 
 
 @pytest.mark.parametrize(
-    "shape", [(64, 64, 13), (768, 1152, 16), (145, 145, 200), (8, 64, 64, 13), (2, 64, 64, 3), (None, None, 13)]
+    "shape",
+    [
+        (64, 64, 13),
+        (768, 1152, 16),
+        (145, 145, 200),
+        (8, 64, 64, 13),
+        (2, 64, 64, 3),
+        (None, None, 13),
+        (1, 64, 64, 13),
+        (3, 64, 128, 7),
+        (32, 64, 69),
+        (121, 240, 138),
+    ],
 )
 def test_a_shape_that_suggests_channels_last_needs_a_word(shape):
     with pytest.raises(ConfigError, match="channels: first"):
@@ -121,10 +141,31 @@ def test_a_shape_that_suggests_channels_last_needs_a_word(shape):
 
 
 @pytest.mark.parametrize(
-    "shape", [(13, 64, 64), (73, 721, 1440), (256, 64, 64), (64, 64, 64), (4, 240, 240, 155), (13, None, None), (9, 5)]
+    "shape",
+    [
+        (13, 64, 64),
+        (73, 721, 1440),
+        (256, 64, 64),
+        (64, 64, 64),
+        (4, 240, 240, 155),
+        (13, None, None),
+        (9, 5),
+        (69, 32, 64),
+        (32, 64, 128),
+        (64, 128, 128),
+        (3, None, None, 224),
+        (1, 128, 128, 64),
+    ],
 )
 def test_usual_shapes_need_none(shape):
     assert pipeline("horizontal_flip").bind({"data": Field(UINT8, shape)}).steps
+
+
+def test_rows_are_not_normalized_in_place_of_channels():
+    fields = {"data": Field(UINT8, (32, 32, 3))}
+    with pytest.raises(ConfigError, match="channels last"):
+        pipeline(("sample_normalize", {"per_channel": True})).bind(fields)
+    assert pipeline("sample_normalize", ("sample_normalize", {"per_channel": True, "channels": "first"})).bind(fields)
 
 
 @pytest.mark.parametrize(

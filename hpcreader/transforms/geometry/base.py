@@ -1,5 +1,6 @@
 """What the transforms that move pixels share, and the moves that keep boxes on them."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -17,6 +18,9 @@ from hpcreader.transforms.targets import Targets, Values, default_names, of_kind
 
 Size = Sequence[Each]
 SMALLEST_MAP = 8  # a smaller array whose sides divide an image's is more likely a matrix than a map of it
+PICTURE_KINDS = ("array", "image", "clip")
+MASK_NAME = re.compile(r"(?i)(?<![a-z])(mask|label|seg|segmentation)s?(?![a-z])")  # ids are often stored as floats
+PLACES_NAME = re.compile(r"(?i)(?<![a-z])(b?box(es)?|key_?points?|landmarks?)$")
 
 
 class Spatial(OnPlanes):
@@ -59,12 +63,10 @@ class Resampling(Spatial):
     def output(self, fields: Fields, on: Targets) -> Fields:
         if stray := [name for name in self.masks or () if name not in on.names]:
             raise ConfigError(f'the mask "{stray[0]}" must also be among the fields: {", ".join(on.names)}')
-        blended = [name for name in on.names if fields[name].kind != "mask"]
-        whole = [name for name in blended if fields[name].dtype.kind in "iu"]
-        if self.masks is None and len(blended) > 1 and whole:
+        if self.masks is None and (doubted := _possible_masks(fields, on)):
             raise ConfigError(
-                f"blending pixels would invent class ids: say which of {', '.join(whole)} hold them, "
-                f"as `masks: [{whole[-1]}]`, or that none does, as `masks: []`"
+                f"blending pixels would invent class ids: say which of {', '.join(doubted)} hold them, "
+                f"as `masks: [{doubted[-1]}]`, or that none does, as `masks: []`"
             )
         return super().output(fields, on)
 
@@ -110,8 +112,18 @@ def _shift_boxes(samples: Samples, corner: Size, size: Size) -> Samples:
     return samples.with_boxes(lambda boxes: boxes.corners - boxes.per_corner(*corner[-2:]), size[-2:])
 
 
+def _possible_masks(fields: Fields, on: Targets) -> list[str]:
+    """Of the fields that would be blended, those that may hold class ids. A sample's only picture does not."""
+    pictures = [name for name, field in fields.items() if len(field.shape) > 1 and field.kind in PICTURE_KINDS]
+    blended = [name for name in on.names if name in pictures]
+    if len(pictures) < 2 or blended == ["data"]:
+        return []
+    kinds = {name: fields[name].dtype.kind for name in blended}
+    return [name for name, kind in kinds.items() if kind in "iu" or (kind == "f" and MASK_NAME.search(name))]
+
+
 def _leave_nothing_behind(fields: Fields, on: Targets) -> None:
-    """Another field that covers the same pixels, such as a mask, would no longer line up with them."""
+    """Another field that covers the same pixels, such as a mask, or that points at them, would no longer line up."""
     height, width = fields[on.names[0]].shape[-2:]
 
     def covers(rows: int | None, columns: int | None) -> bool:
@@ -120,9 +132,16 @@ def _leave_nothing_behind(fields: Fields, on: Targets) -> None:
         multiple = max(rows, height) % min(rows, height) == 0
         return multiple and rows * width == columns * height and min(rows, columns) >= SMALLEST_MAP
 
+    moved = ", ".join(on.names)
     for name, field in fields.items():
-        if name not in on.names and field.kind == "array" and any(covers(*pair) for pair in pairwise(field.shape)):
-            moved = ", ".join(on.names)
+        if name in on.names or field.kind != "array":
+            continue
+        if field.shape and PLACES_NAME.search(name):
+            raise ConfigError(
+                f'field "{name}" seems to hold places in "{moved}", and would not move with its pixels: move both in a '
+                f"`call`, or write `fields: [{moved}]` to move that alone"
+            )
+        if any(covers(*pair) for pair in pairwise(field.shape)):
             raise ConfigError(
                 f'field "{name}" is {field}, so it seems to cover the pixels of "{moved}", and would not move with '
                 f"them: write `fields: [{moved}, {name}]` to move both, or `fields: [{moved}]` to move that alone"
