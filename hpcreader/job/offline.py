@@ -25,11 +25,10 @@ from hpcreader.job import run_record as records
 from hpcreader.job.agreement import ConfigSource
 from hpcreader.job.cache_settings import config_of
 from hpcreader.job.offline_cache import catalog_of_items, source_in
+from hpcreader.job.old_records import restated
 from hpcreader.job.roles import check_budget, check_holes, checked_costs, make_order, make_steps, reader_of
 from hpcreader.order import AnySteps, Order, Planner, Steps
 from hpcreader.store.one_field import FieldReader, find_shares
-
-OLD_GRAMMARS = {"hdf5": "caffe_hdf5", "numpy": "lbann_numpy"}
 
 
 @dataclass(frozen=True)
@@ -170,8 +169,8 @@ def _listed_catalog(reader: Reader, dataset: object) -> Catalog:
 def _recorded_config(record: records.Record) -> records.Record:
     """A record that leaves `shuffle` out means its default, whatever the role is called."""
     readers = [{"shuffle": reader.get("role", "train") == "train"} | reader for reader in record["config"]["reader"]]
-    if record[records.MARK] == 1:  # when any list of arrays could have several paths on a line
-        readers = [reader | {"name": OLD_GRAMMARS.get(reader["name"], reader["name"])} for reader in readers]
+    if record[records.MARK] == 1:
+        readers = list(map(restated, readers, record["readers"]))
     return dict(record["config"], reader=readers)
 
 

@@ -18,7 +18,7 @@ from hpcreader.config.model import Reader
 from hpcreader.config.writing import to_tree
 from hpcreader.core.catalog import Catalog
 from hpcreader.core.errors import ConfigError, StateError
-from hpcreader.core.fields import Field
+from hpcreader.core.fields import Field, Fields
 from hpcreader.core.listing import Listing
 from hpcreader.core.log import log
 from hpcreader.core.meter import Meter
@@ -99,11 +99,15 @@ def catalog_of(described: Record, reader: Reader) -> Catalog:
             raise changed(listing, f"it had {described['samples']} samples, and now {len(groups or ())}")
     elif groups is not None:
         groups = Strings.of(_unpacked(groups))
-    fields = {name: _field(*facts) for name, facts in described["fields"].items()}
+    fields = fields_of(described)
     numbers: Record = {key: _numbers(*described[key]) for key in ("times", "sequences") if key in described}
     numbers["calendar"] = described.get("calendar", Catalog.calendar)
     per_sequence = tuple(described.get("per_sequence", ()))
     return Catalog(listing, fields, starts, groups, exact=described["exact"], per_sequence=per_sequence, **numbers)
+
+
+def fields_of(described: Record) -> Fields:
+    return {name: _field(*facts) for name, facts in described["fields"].items()}
 
 
 def changed(listing: Listing, how: str) -> StateError:
