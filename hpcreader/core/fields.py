@@ -14,6 +14,7 @@ from hpcreader.core.errors import DataError
 #: a `per_box` field has one value for each of them. A mask holds ids, and follows the geometry of what it covers.
 Kind = Literal["array", "image", "clip", "mask", "boxes", "per_box"]
 PIXEL_KINDS = ("image", "clip", "mask")
+BOX_KINDS = ("boxes", "per_box")
 
 #: Where a source puts one field of many samples: an array to fill if the shape is fixed, else a list to append to.
 Output = np.ndarray | list[np.ndarray]

@@ -10,7 +10,7 @@ import numpy as np
 from hpcreader.catalog.mixture import Mixture
 from hpcreader.catalog.sample_map import Strand
 from hpcreader.core.errors import ConfigError, UnsuitableSample
-from hpcreader.core.fields import Fields, either_shape, row_sizes
+from hpcreader.core.fields import BOX_KINDS, Fields, either_shape, row_sizes
 from hpcreader.core.meter import Meter
 from hpcreader.exchange import reply
 from hpcreader.exchange.base import rows_by_node
@@ -95,7 +95,7 @@ class RoleSupply:
 
     def size_of(self, fields: Fields) -> int:
         """The bytes of a sample with these fields, roughly."""
-        known = all(field.fixed or field.kind in ("boxes", "per_box") for field in fields.values())
+        known = all(field.fixed or field.kind in BOX_KINDS for field in fields.values())
         return max(
             1, sum(row_sizes(fields).values()), *(() if known else (each.main.sample_size for each in self.held))
         )

@@ -14,7 +14,7 @@ from hpcreader.config.overrides import Overrides
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.columns import Column, Columns, Ragged
 from hpcreader.core.errors import DamagedSample, StateError
-from hpcreader.core.fields import PIXEL_KINDS, Field, Fields, WiderFields
+from hpcreader.core.fields import BOX_KINDS, Field, Fields, WiderFields
 from hpcreader.core.log import log
 from hpcreader.core.meter import Meter
 from hpcreader.core.randomness import global_generators_preserved
@@ -148,7 +148,7 @@ def _replay(
 
 
 def _stacked_if_alike(column: Column, field: Field) -> Column:
-    if not isinstance(column, Ragged) or field.kind not in PIXEL_KINDS or len(np.unique(column.shapes, axis=0)) != 1:
+    if not isinstance(column, Ragged) or field.kind in BOX_KINDS or len(np.unique(column.shapes, axis=0)) != 1:
         return column
     return column.values.reshape(len(column), *column.shapes[0])
 

@@ -11,7 +11,7 @@ import numpy as np
 from hpcreader.comm.shared_work import Task
 from hpcreader.core.buffers import spans
 from hpcreader.core.errors import DataError, UnsuitableSample
-from hpcreader.core.fields import PIXEL_KINDS, Fields, Sample, union
+from hpcreader.core.fields import BOX_KINDS, Fields, Sample, union
 from hpcreader.core.meter import Meter
 from hpcreader.kernels.plan import ColumnPlan
 from hpcreader.store.arena import Arenas
@@ -172,7 +172,7 @@ class MediaFiller(HeapFiller):
                     )
                     self.files.skip(ids.item(row), self.files.explain(UnsuitableSample(fault, row), ids))
         exact = {
-            name: replace(field, shape=common_shape(shapes[name])) if field.kind in PIXEL_KINDS else field
+            name: field if field.kind in BOX_KINDS else replace(field, shape=common_shape(shapes[name]))
             for name, field in self.store.catalog.fields.items()
         }
         with self._lock:

@@ -9,7 +9,7 @@ import numpy as np
 import pydantic
 
 from hpcreader.core.errors import ConfigError, DataError, ReaderError, users_own
-from hpcreader.core.fields import Field, Fields, NamedSample, Sample, union
+from hpcreader.core.fields import BOX_KINDS, Field, Fields, NamedSample, Sample, union
 from hpcreader.transforms.base import Names, SampleTransform
 from hpcreader.transforms.targets import Targets, Values
 
@@ -70,7 +70,7 @@ class CallResult:
             for axis in range(array.ndim):
                 # A length that varies, and that the call has kept, varies still. So does the number of boxes.
                 kept = was and was.shape[axis] is None and given[name].shape[axis] == shape[axis]
-                counts_boxes = was and axis == 0 and was.kind in ("boxes", "per_box")
+                counts_boxes = was and axis == 0 and was.kind in BOX_KINDS
                 stated = name in call.ragged and not (axis and was and was.concat)
                 shape[axis] = None if kept or counts_boxes or stated else shape[axis]
             fields[name] = Field(array.dtype, tuple(shape))

@@ -9,7 +9,7 @@ import numpy as np
 from hpcreader.core.buffers import BufferPool
 from hpcreader.core.columns import Ragged
 from hpcreader.core.errors import UnsuitableSample
-from hpcreader.core.fields import Field, Fields
+from hpcreader.core.fields import BOX_KINDS, Field, Fields
 from hpcreader.kernels.buffer import as_plan, made
 from hpcreader.kernels.plan import ColumnPlan, Each
 
@@ -26,7 +26,7 @@ class Boxes:
 
     @classmethod
     def among(cls, plans: Plans, fields: Fields) -> Self | None:
-        names = [name for name in plans if fields[name].kind in ("boxes", "per_box")]
+        names = [name for name in plans if fields[name].kind in BOX_KINDS]
         name = next((name for name in names if fields[name].kind == "boxes"), None)
         if name is None:
             return None

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from hpcreader.core.errors import ConfigError, unknown
-from hpcreader.core.fields import PIXEL_TYPES, Field, Fields, Sample
+from hpcreader.core.fields import BOX_KINDS, PIXEL_TYPES, Field, Fields, Sample
 from hpcreader.kernels.plan import ColumnPlan, Each
 from hpcreader.transforms.samples import Samples, require, size_of
 
@@ -56,7 +56,7 @@ class Targets:
         for name in names:
             if name not in fields:
                 raise ConfigError(unknown("field", name, fields))
-            if fields[name].kind in ("boxes", "per_box") or fields[name].dtype.kind not in "biuf":
+            if fields[name].kind in BOX_KINDS or fields[name].dtype.kind not in "biuf":
                 raise ConfigError(f'field "{name}" holds no pixels or real numbers to transform')
         known = tuple(values.get(name) or Values.of(fields[name]) for name in names)
         return cls(names, known, next(iter(of_kind(fields, "boxes")), None))

@@ -263,6 +263,18 @@ def test_an_array_that_does_not_suit_its_image_is_named(tmp_path, capsys, change
     assert_fault(beside(tmp_path, **changed), message, tmp_path, capsys)
 
 
+def test_arrays_of_one_size_beside_images_are_one_tensor(tmp_path):
+    pairs(tmp_path, size=(9, 11))
+    for k in range(COUNT):
+        np.save(tmp_path / f"{k}.npy", np.full((9, 11), k / 2))
+    (tmp_path / "l.txt").write_text("".join(f"{k}.png {k}.npy\n" for k in range(COUNT)))
+    fields = {"data": {"column": 0}, "depth": {"column": 1}}
+    config = made.config({"name": "image", "sample_list": str(tmp_path / "l.txt"), "fields": fields})
+    with hpcreader.open(config) as data:
+        for batch in *data["train"], hpcreader.replay(config, epoch=0, step=0):
+            assert batch["depth"].mean((1, 2)).tolist() == (batch.ids / 2).tolist()
+
+
 def test_a_column_may_be_in_another_array_format(tmp_path):
     beside(tmp_path)
     fields = {"data": {"column": 2, "path": "z"}, "mask": {"column": 1, "kind": "mask"}}

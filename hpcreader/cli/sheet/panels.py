@@ -6,7 +6,7 @@ import numpy as np
 
 from hpcreader.core.columns import Columns
 from hpcreader.core.errors import ConfigError
-from hpcreader.core.fields import Field, Fields
+from hpcreader.core.fields import BOX_KINDS, Field, Fields
 
 _FRAMES = 8
 _TILES = 20  # in a cell, over all fields
@@ -43,7 +43,7 @@ def find_panels(columns: Columns, fields: Fields) -> list[Panel]:
 
 def _view(values: np.ndarray, field: Field) -> tuple[list[np.ndarray], str]:
     """One sample's pictures, and what they leave out."""
-    if not values.size or values.dtype.kind not in "buifc" or field.kind in ("boxes", "per_box"):
+    if not values.size or values.dtype.kind not in "buifc" or field.kind in BOX_KINDS:
         return [], ""
     if field.kind in ("array", "mask"):
         values = values.squeeze()
