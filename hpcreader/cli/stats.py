@@ -67,10 +67,11 @@ def _check_out(path: Path) -> None:
 
 def _of_list(held: CorpusStore, role: str, meter: Meter) -> Found:
     """By the names that a sample has for them. Collective."""
+    tables = [name for name, field in held.fields.items() if field.is_table]
     found = {
         name: (store.record_fields[name], moments)
         for store in held.stores
-        for name, moments in moments_of(store, role, meter).items()
+        for name, moments in moments_of(store, role, tables, meter).items()
     }
     found |= {name: found[first] for name, first in held_names(held.corpus.reader).items() if first in found}
     found |= {

@@ -86,6 +86,11 @@ class Field:
     def fixed(self) -> bool:
         return None not in self.shape
 
+    @property
+    def is_table(self) -> bool:
+        """Whether it is (nodes, features), or the like. Its channels are then its columns."""
+        return self.concat and len(self.shape) == 2
+
     def __str__(self) -> str:
         return f"{self.dtype} ({', '.join('*' if n is None else str(n) for n in self.shape)})"
 

@@ -1,8 +1,8 @@
 """The mean and the deviation of each channel of a role's fields, from the files and over all ranks."""
 
 import threading
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -58,7 +58,7 @@ def has_amounts(name: str, field: Field) -> bool:
     return field.kind in ("array", "image", "clip") and field.dtype.kind in "biuf" and not is_ids
 
 
-def moments_of(store: Store, role: str, meter: Meter) -> dict[str, Moments]:
+def moments_of(store: Store, role: str, tables: Collection[str], meter: Meter) -> dict[str, Moments]:
     """Each row counts once, however many windows have it. It is collective, and the store holds nothing."""
     cluster, chosen, lock = store.cluster, store.selection.rows[role], threading.Lock()
     count = len(store.catalog if chosen is None else chosen)
@@ -71,7 +71,7 @@ def moments_of(store: Store, role: str, meter: Meter) -> dict[str, Moments]:
         ids = places if chosen is None else chosen[places]
         for views in _read(store, ids[~store.files.unneeded(ids)], meter):
             for name in totals:
-                found = moments_in(views[name], store.record_fields[name])
+                found = moments_in(views[name], replace(store.record_fields[name], concat=name in tables))
                 with lock:
                     totals[name] += found
         return len(places)
@@ -107,7 +107,9 @@ def _pieces(views: Views, field: Field) -> Iterator[np.ndarray]:
     """An axis whose length varies is no axis of channels, nor is the first of one channel that `select` took."""
     column, channels = made(ColumnPlan(views), field, BufferPool()), field.shape[0] if field.shape else 1
     channels = len(field.chosen_channels[1]) if field.chosen_channels else channels
-    if isinstance(column, Ragged):
+    if field.is_table and (width := field.shape[1]):
+        arrays = [(column.values if isinstance(column, Ragged) else column).reshape(-1, width, 1)]
+    elif isinstance(column, Ragged):
         arrays = [array.reshape(1, channels, -1) for array in column] if channels else [column.values.reshape(1, 1, -1)]
     else:
         arrays = [column.reshape(len(column), channels or 1, -1)]

@@ -22,12 +22,16 @@ class Values:
     largest: float = 0  # of pixels that a `call` returned as floats, and may or may not have scaled
     assumed_unit: bool = False  # `normalize` took floats of no known scale to suit means and stddevs within 0..1
     mask: bool = False
+    table: bool = False  # its channels are its columns
     chosen_channels: tuple[int, tuple[int, ...]] | None = None  # as a `Field` has them
 
     @classmethod
     def of(cls, field: Field) -> "Values":
         known = cls(
-            channels_first=field.channels_first, mask=field.kind == "mask", chosen_channels=field.chosen_channels
+            channels_first=field.channels_first,
+            mask=field.kind == "mask",
+            table=field.is_table,
+            chosen_channels=field.chosen_channels,
         )
         is_pixels = field.dtype in PIXEL_TYPES and not known.mask
         return replace(known, peak=float(np.iinfo(field.dtype).max), whole=True) if is_pixels else known
@@ -85,9 +89,9 @@ class Targets:
         return size
 
 
-def along_channels(numbers: Sequence[float] | np.ndarray, ndim: int) -> np.ndarray:
+def along_channels(numbers: Sequence[float] | np.ndarray, ndim: int, table: bool = False) -> np.ndarray:
     """One number, or one a channel, shaped to broadcast against a sample."""
-    return np.reshape(numbers, (-1, *[1] * (ndim - 1))[:ndim])
+    return np.reshape(numbers, (1, -1) if table else (-1, *[1] * (ndim - 1))[:ndim])
 
 
 def of_kind(fields: Fields, *kinds: str) -> list[str]:

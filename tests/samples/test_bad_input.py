@@ -28,7 +28,7 @@ def folder(tmp_path_factory):
     forms.write(folder / "short.h5", y=X[:5])
     forms.write(folder / "stats.h5", three=np.ones(3), four=[1.0, 2, 4, 8], zero=[1.0, 0, 1, 1], nan=[1, np.nan, 2, 1])
     edges = np.array([[0, 0]] * 7 + [[0, 2]])
-    forms.write(folder / "graphs.h5", p=np.zeros((16, 3)), nodes=[2] * 8, few=[1] * 8, e=edges)
+    forms.write(folder / "graphs.h5", p=np.zeros((16, 3)), nodes=[2] * 8, few=[1] * 8, e=edges, t=edges.T)
     np.save(folder / "ground.npy", X[0, 0])
     for name, mode, size in ("i.png", "RGB", (8, 8)), ("mask.png", "L", (8, 7)):
         Image.new(mode, size).save(folder / name)
@@ -62,6 +62,7 @@ FAULTS = [
     ({"fields": {"x": {}, "small": {"kind": "mask"}}}, r'a.h5: field "small": the mask is \(5, 11\), but field "x"'),
     (IMAGES | {"fields": {"data": {"column": 0}, "m": {"column": 1, "kind": "mask"}}}, "pairs.txt:1: .* is 7 x 8"),
     (GRAPHS | {"fields": {"p": {"counts": "few"}}}, 'graphs.h5: the counts "few" add up to 8, but "p" has 16 rows'),
+    (GRAPHS | {"fields": {"t": {"counts": "few"}}}, r"it is \(2, 8\), and samples can lie end to end only along its"),
     ({"fields": {"n": {"kind": "class"}}}, 'needs a "column" of words'),
     ({"fields": {"x": {}, "ground": {"file": "i.png"}}}, "cannot be an image"),
     ({"sample": "window", "fields": {"n": {"offsets": "0:4"}}, "shard": {"grid": [1]}}, "c.yaml:1: shard: .* each row"),
@@ -122,6 +123,20 @@ def test_a_sample_whose_class_cannot_be_read_is_in_no_class(tmp_path):
     reader = {"name": "hdf5", "data_filename": str(tmp_path / name), "sample": "row", "max_bad_samples": 1}
     with hpcreader.open(made.config(reader | {"weights": "balanced"})) as data:
         assert sorted(next(iter(data["train"])).ids.tolist()) == [0, 0, 1, 2]
+
+
+def test_a_graphs_features_each_have_their_own_statistics(tmp_path):
+    reader, ids, expected = forms.graphs(tmp_path)
+    (tmp_path / "config.yaml").write_text(json.dumps(made.config(reader)))
+    assert command("stats", tmp_path / "config.yaml", "--out", tmp_path / "s.npz").status == 0
+    step = {"means": f"{tmp_path}/s.npz:pos/mean", "stddevs": f"{tmp_path}/s.npz:pos/std", "fields": ["pos"]}
+    with hpcreader.open(made.config(reader | {"transforms": [{"normalize": step}]})) as data:
+        found = dict(sample for batch in data["train"] for sample in forms.samples_in(batch))
+    atoms = np.concatenate([expected(sample)["pos"] for sample in ids])
+    ours = np.concatenate([found[sample]["pos"] for sample in ids])
+    np.testing.assert_allclose(ours, (atoms - atoms.mean(0)) / atoms.std(0), atol=1e-5)
+    with pytest.raises(hpcreader.ConfigError, match='2 values are given, one a column, but field "pos" has 3'):
+        hpcreader.open(made.config(reader | {"transforms": [{"subtract_mean": {"means": [1, 2], "fields": ["pos"]}}]}))
 
 
 def test_graphs_in_groups_load_in_the_background(tmp_path):

@@ -76,9 +76,11 @@ class FileSamples:
             if not key.counts:
                 lengths[key.path] = array.shape[0]
             elif (total := self._counts[key.counts].total) != array.shape[0]:
+                remedy = "they should be the number of rows of each sample, and not where it starts"
+                if total in array.shape[1:]:
+                    remedy = f"it is {array.shape}, and samples can lie end to end only along its first axis"
                 raise DataError(
-                    f'the counts "{key.counts}" add up to {total}, but "{key.path}" has {array.shape[0]} rows: '
-                    "they should be the number of rows of each sample, and not where it starts"
+                    f'the counts "{key.counts}" add up to {total}, but "{key.path}" has {array.shape[0]} rows: {remedy}'
                 )
         if len(set(lengths.values())) > 1:
             listed = ", ".join([f'"{path}" has {length}' for path, length in lengths.items()][:MAX_LISTED])

@@ -61,5 +61,7 @@ def _misfit(name: str, shape: tuple[int | None, ...], coefficients: Coefficients
         if part.size == len(part):
             fault = f'{len(part)} values are given, one a channel, but field "{name}" has {shape[0]} on its first axis'
             return f"{fault}: if its channels are last, `transpose` it" if shape[-1] == len(part) else fault
+        if part.shape == (1, part.size):
+            return f'{part.size} values are given, one a column, but field "{name}" has {shape[1]} columns'
         return f'the mean is {part.shape}, but field "{name}" is {shape}: subtract it after resizing, before cropping'
     return None

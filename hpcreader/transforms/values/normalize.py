@@ -32,7 +32,8 @@ class Normalize(Affine):
         means, stddevs = self._kept(values)
         if len(means) != len(stddevs) and 1 not in (len(means), len(stddevs)):
             raise ConfigError(f"there are {len(self.means)} means but {len(self.stddevs)} stddevs")
-        return along_channels(1 / (divisor * stddevs), ndim), along_channels(-means / stddevs, ndim)
+        scale, bias = 1 / (divisor * stddevs), -means / stddevs
+        return along_channels(scale, ndim, values.table), along_channels(bias, ndim, values.table)
 
     def output(self, fields: Fields, on: Targets) -> Fields:
         for name, values in zip(on.names, on.values, strict=True):

@@ -47,12 +47,12 @@ class SubtractMean(Affine):
                 f"the pixels are 0..{values.peak:.5g} here, but the largest mean is {largest:g}: "
                 "put the means on that scale, or use normalize, whose means are 0..1"
             )
-        return along_channels([1.0], ndim), _with_axes(bias, ndim)
+        return along_channels([1.0], ndim), _with_axes(bias, ndim, values.table)
 
 
-def _with_axes(bias: np.ndarray, ndim: int) -> np.ndarray:
+def _with_axes(bias: np.ndarray, ndim: int, table: bool) -> np.ndarray:
     if bias.ndim <= 1:
-        return along_channels(bias, ndim)
+        return along_channels(bias, ndim, table)
     while bias.ndim > ndim and 1 in bias.shape[:-2]:  # Caffe's leading axis, and a clip of one frame
         bias = bias.squeeze(bias.shape.index(1))
     if bias.ndim > ndim:
