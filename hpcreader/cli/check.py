@@ -165,7 +165,7 @@ def _make_all(supply: RoleSupply, holes: np.ndarray, cluster: Cluster) -> None:
 
 
 def _memory_plan(settings: DataStore, stores: list[Store], nodes: int) -> Iterator[str]:
-    if not stores:
+    if not stores or any(s.decoder and not s.decoder.decoded_size for s in stores):  # no sample was fit to measure
         return
     limit = resources.free_memory() // 2 if settings.max_mem is None else int(settings.max_mem)
     origin = "half of what is free here" if settings.max_mem is None else "max_mem"

@@ -36,8 +36,8 @@ def test_shapes_classes_and_the_memory_plan(tmp_path, capsys):
 def test_a_crop_that_no_image_can_give_is_a_fault(tmp_path, capsys):
     pictures = made.images(tmp_path, count=90) | {"transforms": [{"random_crop": {"height": 100, "width": 100}}]}
     assert main(["check", write(tmp_path, pictures)]) == 1
-    faults = capsys.readouterr().err
-    assert "1 fault:" in faults
+    said, faults = capsys.readouterr()
+    assert "1 fault:" in faults and "fits" not in said
     assert '.png": ' in faults and "random_crop" in faults
 
 
