@@ -51,9 +51,9 @@ def first_change(then: str, now: str) -> int | None:
 
 
 def digest_of_file(encoded: Sample) -> str:
-    """A sample of several files has a `field/data` for each."""
+    """A sample of several files has a `field/data` for each, and one for detection has its boxes' `label`."""
     digest = xxhash.xxh3_64()
-    for name in [name for name in encoded if name.rpartition("/")[2] == "data"] or encoded:
+    for name in [name for name in encoded if name.rpartition("/")[2] in ("data", "label")] or encoded:
         digest.update(np.ascontiguousarray(encoded[name]).data)
     return digest.hexdigest()[:DIGITS]
 
@@ -82,11 +82,6 @@ def _text(store: Store, ids: np.ndarray, digests: dict[int, str]) -> str:
 
 def _setting(store: Store) -> str:
     """All that decides which samples are looked at, and what is read of them."""
-    reader, keys = store.reader, {"fields", "unpack"}
-    names = [] if store.decoder else sorted(store.fields)
-    setting = (
-        reader.model_dump(mode="json", include=keys, exclude_defaults=True),
-        names,
-        store.selection.witnesses().tolist(),
-    )
+    read = store.reader.model_dump(mode="json", include={"fields", "unpack"}, exclude_defaults=True)
+    setting = read, store.selection.witnesses().tolist()
     return xxhash.xxh3_64_hexdigest(json.dumps(setting, sort_keys=True).encode())[:8]

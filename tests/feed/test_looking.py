@@ -8,6 +8,7 @@ import made
 import numpy as np
 import pytest
 from launching import on_ranks
+from order import kinds
 
 import hpcreader
 from hpcreader.cli import main
@@ -123,6 +124,27 @@ def test_data_that_was_made_anew_is_refused_and_data_that_moved_is_not(tmp_path,
             data["train"].load_state_dict(state)
         data["train"].load_state_dict(state, data_changed=True)
         data["train"].load_state_dict(state | {"version": 1, "list": state["list"].partition(":")[0]})
+
+
+def relabel(folder):
+    (folder / "map.prototxt").write_text('item { name: "dog" label: 5 }')
+
+
+def add_an_array(folder):
+    for path in folder.glob("*.h5"):
+        with h5py.File(path, "a") as file:
+            file["more"] = file["data"][()]
+            file["data"][...] = 0
+
+
+@pytest.mark.parametrize(("make", "change"), [(kinds.detections, relabel), (made.hdf5_rows, add_an_array)])
+def test_new_annotations_or_arrays_are_noticed_too(tmp_path, make, change):
+    config = made.config({key: value for key, value in make(tmp_path).items() if key != "fields"})
+    with hpcreader.open(config) as data:
+        state = data["train"].state_dict()
+    change(tmp_path)
+    with hpcreader.open(config) as data, pytest.raises(hpcreader.StateError, match="data_changed=True"):
+        data["train"].load_state_dict(state)
 
 
 def under_a_limit_on_addresses(reader):

@@ -150,7 +150,7 @@ def test_any_selection_follows_the_docs(counts, split_by, subset, split_seed, to
 
 
 #: The setting, and then the rows that stand for the golden job's 43.
-CONTENT = "be1c7722:" + "".join(
+CONTENT = "20805e47:" + "".join(
     xxhash.xxh3_64_hexdigest(made.row(sample).tobytes() + struct.pack("<q", sample % 10))[:4]
     for sample in [int(f"{k:05b}"[::-1], 2) * 43 // 32 for k in range(32)]
 )
