@@ -22,9 +22,8 @@ from hpcreader.store.reading import WHOLE
 from hpcreader.store.store import Store
 from hpcreader.transforms.samples import Plans
 
-#: Holding a group of records costs a millisecond of Python, for which threads take turns. So the more threads there
-#: are, the larger is each one's group: by so many bytes a thread, up to so many bytes and so many records.
-GROUP_GROWTH, LARGEST_GROUP, MOST_AT_ONCE = 2 * 2**20, 16 * 2**20, 256
+#: The bytes and the records of a thread's group. Holding one costs a millisecond of Python, for which threads queue.
+DECODED_AT_ONCE, MOST_AT_ONCE = 16 * 2**20, 256
 RECORD_OVERHEAD = 64  # bytes of alignment
 GPU_RATE, CORE_RATE = 10_000, 500  # photographs that an H200's decoder, and one core, decode in a second
 SAFETY = 1.1  # on estimated sizes
@@ -96,8 +95,8 @@ class MediaFiller(HeapFiller):
             yield from (partial(self._load, extent[span]) for span in spans(len(extent), at_once))
 
     def files_at_once(self) -> int:
-        group = min(GROUP_GROWTH * (self.store.workers.count + 1), LARGEST_GROUP)
-        return max(1, min(group // max(1, self._decoder.decoded_size, self._decoder.encoded_size), MOST_AT_ONCE))
+        largest = max(1, self._decoder.decoded_size, self._decoder.encoded_size)
+        return max(1, min(DECODED_AT_ONCE // largest, MOST_AT_ONCE))
 
     def load(self, slots: np.ndarray) -> None:
         self._decoder.expect(
