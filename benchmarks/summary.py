@@ -11,6 +11,7 @@ ROOT = Path(__file__).parents[1]
 FROM_FILE, FASTEST = "DataLoader + h5py", ""
 ROWS, CROPS = "3 KiB rows of HDF5", "JPEGs cropped to 224, held decoded"
 WEATHER, PATCHES = "Windows of 6 weather fields", "128³ patches around the foreground"
+FIRST_EPOCH = "preload in the background: open and the first epoch"
 
 #: For each table, its lines: a label, the benchmark's name for the work, and how the peer's name begins.
 TABLES = {
@@ -33,7 +34,8 @@ TABLES = {
     "images": [
         (CROPS, "images held decoded, to uint8", FASTEST),
         ("The same JPEGs, held encoded", "images held encoded, to uint8", FASTEST),
-        ("The first epoch, with `preload: background`", "preload in the background: open and the first epoch", FASTEST),
+        ("The first epoch, with `preload: background`", FIRST_EPOCH, FASTEST),
+        ("The same, in memory that was just used", f"{FIRST_EPOCH}, in memory that was just used", FASTEST),
         ("Images with masks", "image and mask, resized crop", FASTEST),
         ("Detection with SSD's augmentation", "SSD 300, held decoded", FASTEST),
         ("Your own Python function", "a `call` of 100 strokes in Python, on 224x224 JPEGs", "DataLoader"),
