@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,7 +73,7 @@ class ColumnPlan:
 
     @property
     def shape(self) -> tuple[Each, ...]:
-        return tuple(self.source.shapes) if self.spans is None else tuple(span.length for span in self.spans)
+        return tuple(self.source.shapes) if self.spans is None else tuple([span.length for span in self.spans])
 
     @property
     def initial(self) -> "ColumnPlan":
@@ -130,7 +131,7 @@ class ColumnPlan:
 
     def resized(self, size: Sequence[Each], method: str = "antialiased") -> "ColumnPlan":
         """The last two axes, by the method `antialiased`, `bilinear` or `nearest`."""
-        if all(np.all(old == new) for old, new in zip(self.shape[-2:], size, strict=True)):
+        if all(np.equal(old, new).all() for old, new in zip(self.shape[-2:], size, strict=True)):
             return self
         if method == "nearest":
             return self._resized(size, ("nearest", bits_of(self.dtype)))
@@ -187,7 +188,7 @@ class ColumnPlan:
         return [*self._narrowed_passes(), last._replace(from_scratch=bool(self.passes))]
 
     def _spans(self) -> tuple[Span, ...]:
-        return tuple(Span(0, 1, 0, length, length) for length in self.shape) if self.spans is None else self.spans
+        return tuple([Span(0, 1, 0, length, length) for length in self.shape]) if self.spans is None else self.spans
 
     def _with_span(self, axis: int, change: Callable[[Span], Span]) -> "ColumnPlan":
         spans = list(self._spans())
@@ -198,7 +199,7 @@ class ColumnPlan:
 
     def _room(self, dtype: np.dtype, shape: Sequence[Each]) -> Views:
         """The next free scratch memory."""
-        addresses = np.broadcast_to(self.scratch, len(self))
+        addresses = np.zeros(len(self), np.int64) + self.scratch
         return Views(dtype, addresses, _stacked(shape, len(self)), None, self.source.memory)
 
     def _after(self, last: Pass, result: Views, size: Each) -> "ColumnPlan":
@@ -267,6 +268,7 @@ class ColumnPlan:
         return table
 
 
+@cache
 def _five_axes(count: int) -> list[int]:
     """Which of a table's axes each of an array's is. Those that share axis 1 are never cut, so they count as one."""
     return (

@@ -94,7 +94,7 @@ class Samples:
 
 def require(sound: Each, fault: Callable[[int], str]) -> None:
     """Raise for the first sample that is not sound, with the words that `fault` gives for its index."""
-    if not np.all(sound):
+    if not np.asarray(sound).all():
         index = int(np.argmin(sound))
         raise UnsuitableSample(fault(index), index)
 

@@ -68,6 +68,8 @@ class Targets:
     def within(self, present: Collection[str]) -> "Targets":
         """Of a sample's fields, only those that need the same records are planned together."""
         kept = [k for k, name in enumerate(self.names) if name in present]
+        if len(kept) == len(self.names):
+            return self
         return Targets(tuple(self.names[k] for k in kept), tuple(self.values[k] for k in kept), self.boxes)
 
     def map(self, sample: Sample, change: Callable[[np.ndarray], np.ndarray]) -> Sample:

@@ -22,5 +22,6 @@ def recoloured(plan: ColumnPlan, values: Values, changes: np.ndarray) -> ColumnP
     """`changes` has pairs of a change, such as `tables.HUE`, and its factor: one row of them, or a row a sample."""
     limits = (-np.inf, np.inf) if values.peak is None else (0, values.peak)
     dtype, changes = blending_type(plan.dtype), np.atleast_2d(changes)
-    numbers = np.c_[np.tile([*limits, values.bgr], (len(changes), 1)), changes]
+    numbers = np.empty((len(changes), 3 + changes.shape[1]))
+    numbers[:, :3], numbers[:, 3:] = (*limits, values.bgr), changes
     return plan.as_type(dtype).edited(("recolour", dtype.name), numbers).as_type(plan.dtype)
