@@ -23,7 +23,7 @@ from hpcreader.store.store import Store
 from hpcreader.transforms.samples import Plans
 
 #: The bytes and the records of a thread's group. Holding one costs a millisecond of Python, for which threads queue.
-DECODED_AT_ONCE, MOST_AT_ONCE = 16 * 2**20, 256
+DECODED_AT_ONCE, MOST_AT_ONCE = 16 * 2**20, 64
 RECORD_OVERHEAD = 64  # bytes of alignment
 GPU_RATE, CORE_RATE = 10_000, 500  # photographs that an H200's decoder, and one core, decode in a second
 SAFETY = 1.1  # on estimated sizes
