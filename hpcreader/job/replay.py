@@ -143,7 +143,8 @@ def _replay(
             )
     # Only preload, and so only a record, knows whether all the images have one size.
     if offline.contents is None and held[0].main.decoder:
-        columns = {name: _stacked_if_alike(column, steps.pipeline.fields[name]) for name, column in columns.items()}
+        fields, decoded = steps.pipeline.fields, held[0].main.fields
+        columns |= {name: _stacked_if_alike(columns[name], fields[name]) for name in columns if name in decoded}
     return Replayed(plan, columns, steps.pipeline.delivered)
 
 

@@ -275,6 +275,18 @@ def test_arrays_of_one_size_beside_images_are_one_tensor(tmp_path):
             assert batch["depth"].mean((1, 2)).tolist() == (batch.ids / 2).tolist()
 
 
+def with_points(sample, rng):
+    return sample | {"points": np.zeros((2, 3))}
+
+
+def test_a_field_that_a_call_adds_as_ragged_is_a_list_in_replay_too(tmp_path):
+    call = {"call": {"function": with_points, "ragged": ["points"]}}
+    config = made.config(pairs(tmp_path, size=(9, 11)) | {"transforms": [call]})
+    with hpcreader.open(config) as data:
+        for batch in *data["train"], hpcreader.replay(config, epoch=0, step=0):
+            assert isinstance(batch["points"], list)
+
+
 def test_a_column_may_be_in_another_array_format(tmp_path):
     beside(tmp_path)
     fields = {"data": {"column": 2, "path": "z"}, "mask": {"column": 1, "kind": "mask"}}
