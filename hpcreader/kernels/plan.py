@@ -269,11 +269,11 @@ class ColumnPlan:
 
 
 @cache
-def _five_axes(count: int) -> list[int]:
+def _five_axes(count: int) -> tuple[int, ...]:
     """Which of a table's axes each of an array's is. Those that share axis 1 are never cut, so they count as one."""
-    return (
-        list(range(AXES - count, AXES)) if count < 3 else [0, *(max(1, axis) for axis in range(AXES - count + 1, AXES))]
-    )
+    if count < 3:
+        return tuple(range(AXES - count, AXES))
+    return (0, *(max(1, axis) for axis in range(AXES - count + 1, AXES)))
 
 
 def _stacked(shape: Sequence[Each], count: int) -> np.ndarray:
